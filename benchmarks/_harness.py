@@ -1,0 +1,52 @@
+"""What every suite shares: timing, peak memory and Markdown tables."""
+
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Table:
+    """One result table; `method` says what was measured and how."""
+
+    title: str
+    method: str
+    columns: list[str]
+    rows: list[list[object]] = field(default_factory=list)
+
+    def add(self, *cells: object) -> None:
+        self.rows.append(list(cells))
+
+    def markdown(self) -> str:
+        lines = [self.columns, ["---"] * len(self.columns), *self.rows]
+        body = "\n".join("| " + " | ".join(map(_cell, line)) + " |" for line in lines)
+        return f"### {self.title}\n\n{self.method}\n\n{body}\n"
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    return str(value)
+
+
+def race(*contestants: Callable[[], object], repeats: int = 3) -> list[float]:
+    """Median seconds of each callable. They take turns, after one untimed call each."""
+    times: list[list[float]] = [[] for _ in contestants]
+    for _ in range(repeats + 1):
+        for contestant, laps in zip(contestants, times, strict=True):
+            start = time.perf_counter()
+            contestant()
+            laps.append(time.perf_counter() - start)
+    return [statistics.median(laps[1:]) for laps in times]
+
+
+def peak_megabytes(job: Callable[[], object]) -> float:
+    """Peak of the memory that Python, NumPy and Numba allocate during a call."""
+    tracemalloc.start()
+    try:
+        job()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()

@@ -1,0 +1,54 @@
+"""The one way that driftspan compiles a function."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import config
+from numba.extending import is_jitted
+from platformdirs import user_cache_dir
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Full fast-math would delete the NaN checks; this subset keeps them and still vectorises.
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "error_model": "numpy",
+    "nogil": True,
+    "no_cfunc_wrapper": True,
+}
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function on its first call, and cache the result on disk if possible."""
+    root = config.CACHE_DIR or user_cache_dir("driftspan")  # type: ignore[attr-defined]
+    folder = Path(root) / _fingerprint(function.__module__)
+    setting = vars(config)
+    previous, setting["CACHE_DIR"] = setting["CACHE_DIR"], os.fspath(folder)
+    try:
+        compiled = numba.njit(function, cache=True, **_OPTIONS)
+    except RuntimeError:  # No folder is writable.
+        compiled = numba.njit(function, **_OPTIONS)
+    finally:
+        setting["CACHE_DIR"] = previous
+    return cast(_Function, compiled)
+
+
+@cache
+def _fingerprint(module_name: str) -> str:
+    """Hash a module's source with that of every kernel it imports.
+
+    Numba's own cache misses a change to the options or to a callee in another file.
+    """
+    module = sys.modules[module_name]
+    callees = {value.__module__ for value in vars(module).values() if is_jitted(value)}
+    digest = hashlib.sha256(Path(__file__).read_bytes())
+    digest.update(Path(str(module.__file__)).read_bytes())
+    for callee in sorted(callees - {module_name}):
+        digest.update(_fingerprint(callee).encode())
+    return digest.hexdigest()[:16]
