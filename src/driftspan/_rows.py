@@ -1,0 +1,130 @@
+"""One input rule for every model: arrays, DataFrames and sparse matrices, read in blocks."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from driftspan._types import Array
+from driftspan.errors import InputError
+
+# A block this size stays in cache, and makes the cost of a call negligible.
+_BLOCK_CELLS = 1 << 16
+
+
+class _CellTypeError(InputError, TypeError):
+    """A cell that is no number; scikit-learn's contract asks for a TypeError here."""
+
+
+class Rows:
+    """A checked view of 2-D input, which is never modified or copied whole.
+
+    Masked cells and pandas' NA become NaN. An entry that a sparse matrix does not store is zero.
+
+    Attributes
+    ----------
+    n_rows, n_features : int
+    dtype : the float or complex type that suits the input; integers give float64.
+    names : the column names, if the input has them and all are strings.
+    """
+
+    def __init__(self, X: Any) -> None:
+        columns = list(getattr(X, "columns", ()))
+        named = bool(columns) and all(isinstance(name, str) for name in columns)
+        self.names: list[str] | None = columns if named else None
+        if hasattr(X, "iloc") and X.ndim == 2 and all(t.kind in "biufc" for t in X.dtypes):
+            source = np.result_type(np.bool_, *{getattr(t, "numpy_dtype", t) for t in X.dtypes})
+        else:
+            X = X.tocsr() if sparse.issparse(X) else _as_numbers(X)
+            source = X.dtype
+        if X.ndim != 2:
+            raise InputError(
+                f"Expected a 2D array with one sample per row; got shape {X.shape}. "
+                "Reshape your data, or pass a single sample to update()."
+            )
+        self._source = X
+        self.n_rows: int = X.shape[0]
+        self.n_features: int = X.shape[1]
+        if self.n_features == 0:
+            raise InputError(
+                f"Found 0 feature(s) (shape={X.shape}) while a minimum of 1 is required."
+            )
+        single = source.kind in "fc" and source.itemsize <= (4 if source.kind == "f" else 8)
+        self.dtype: np.dtype = np.result_type(
+            np.float32 if single else np.float64, np.complex64 if source.kind == "c" else np.float32
+        )
+
+    def blocks(self, dtype: np.dtype) -> Iterator[tuple[slice, Array]]:
+        """Yield row ranges with their values, in the one layout that kernels compile for."""
+        for start in range(0, self.n_rows, self.block_rows):
+            span = slice(start, min(start + self.block_rows, self.n_rows))
+            if hasattr(self._source, "iloc"):
+                block = self._source.iloc[span].to_numpy(dtype, na_value=np.nan)
+            elif sparse.issparse(self._source):
+                block = self._source[span].toarray()
+            elif np.ma.isMaskedArray(self._source):
+                block = self._source[span].astype(dtype).filled(np.nan)
+            else:
+                block = self._source[span]
+            yield span, np.require(block, dtype, "CAWE")
+
+    @property
+    def block_rows(self) -> int:
+        """The most rows in one block."""
+        return max(1, min(self.n_rows, _BLOCK_CELLS // self.n_features))
+
+    def check_columns(self, n_features: int, names: Any, owner: str) -> None:
+        """Refuse input whose width or column names differ from those that a model has learnt."""
+        if self.n_features != n_features:
+            raise InputError(
+                f"X has {self.n_features} features, but {owner} is expecting {n_features} "
+                "features as input."
+            )
+        if self.names is not None and names is not None:
+            for position, (seen, learnt) in enumerate(zip(self.names, names, strict=True)):
+                if seen != learnt:
+                    raise InputError(
+                        f"Column {position} is named {seen!r}, but {owner} learnt {learnt!r} there."
+                    )
+
+    def check_finite(self, dtype: np.dtype, owner: str) -> None:
+        """Refuse NaN and infinity, naming the first such cell."""
+        for span, block in self.blocks(dtype):
+            if not np.isfinite(block).all():
+                row, column = np.argwhere(~np.isfinite(block))[0]
+                raise InputError(
+                    f"{owner} cannot take missing (NaN) or infinite values; found "
+                    f"{block[row, column]} in row {span.start + row}, column {column}. "
+                    "Use RobustTracker, which can."
+                )
+
+
+def one_row(x: Any) -> Any:
+    """Turn a single sample (a sequence, a Series or a 1 × n table) into a table of one row."""
+    if hasattr(x, "to_frame") and hasattr(x, "iloc"):
+        return x.to_frame().T
+    if sparse.issparse(x):
+        x = x.toarray()
+    if not hasattr(x, "columns"):
+        x = _as_numbers(x)
+    if len(x.shape) == 1:
+        return x[None]
+    if len(x.shape) != 2 or x.shape[0] != 1:
+        raise InputError(f"update() takes one sample; got shape {x.shape}. Use track() for many.")
+    return x
+
+
+def _as_numbers(X: Any) -> Array:
+    try:
+        if hasattr(X, "iloc"):
+            X = X.to_numpy(object, na_value=np.nan)
+        array: Array = X if np.ma.isMaskedArray(X) else np.asarray(X)
+        if array.dtype == object:
+            is_complex = any(isinstance(cell, complex) for cell in array.flat)
+            array = array.astype(np.complex128 if is_complex else np.float64)
+    except (TypeError, ValueError) as error:
+        raise _CellTypeError(f"Expected rows of numbers, all of one length: {error}") from error
+    if array.dtype.kind not in "biufc":
+        raise InputError(f"Expected numbers; got values of type {array.dtype}.")
+    return array

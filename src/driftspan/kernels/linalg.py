@@ -1,0 +1,148 @@
+"""Small dense linear algebra, real or complex, and the alignment of bases.
+
+The compiled routines are plain loops because `np.linalg` in a kernel costs seconds of compiling.
+"""
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.kernels.jit import kernel
+from driftspan.kernels.wide import abs2
+
+_SMALLEST_PIVOT = 1e-13
+_JACOBI_SWEEPS = 30
+
+
+@kernel
+def cholesky(matrix: Array) -> bool:
+    """Overwrite the lower triangle of a Hermitian matrix with L, where matrix = L Lᴴ.
+
+    Returns whether the matrix was positive definite. If not, the direction at fault is given a
+    huge pivot, so that `cholesky_solve` sets its unknown to zero instead of to infinity.
+    """
+    definite = True
+    for k in range(len(matrix)):
+        diagonal = pivot = matrix[k, k].real
+        for m in range(k):
+            pivot -= abs2(matrix[k, m])
+        if not pivot > _SMALLEST_PIVOT * abs(diagonal):
+            definite, pivot = False, 1e300
+        root = np.sqrt(pivot)
+        matrix[k, k] = root
+        for row in range(k + 1, len(matrix)):
+            total = matrix[row, k]
+            for m in range(k):
+                total -= matrix[row, m] * np.conj(matrix[k, m])
+            matrix[row, k] = total * (1 / root)
+    return definite
+
+
+@kernel
+def cholesky_solve(factor: Array, vector: Array) -> float:
+    """Overwrite b with (L Lᴴ)⁻¹ b, and return bᴴ (L Lᴴ)⁻¹ b, a squared Mahalanobis distance."""
+    size, distance = len(factor), 0.0
+    for k in range(size):
+        total = vector[k]
+        for m in range(k):
+            total -= factor[k, m] * vector[m]
+        vector[k] = total * (1 / factor[k, k].real)
+        distance += abs2(vector[k])
+    for k in range(size - 1, -1, -1):
+        total = vector[k]
+        for m in range(k + 1, size):
+            total -= np.conj(factor[m, k]) * vector[m]
+        vector[k] = total * (1 / factor[k, k].real)
+    return distance
+
+
+@kernel
+def copy_into(source: Array, target: Array) -> None:
+    """Fill a matrix from the top left of another; slice assignment is slow to compile."""
+    for row in range(target.shape[0]):
+        for column in range(target.shape[1]):
+            target[row, column] = source[row, column]
+
+
+@kernel
+def multiply(left: Array, right: Array, out: Array) -> None:
+    """out = left @ right."""
+    for row in range(out.shape[0]):
+        for column in range(out.shape[1]):
+            total = out.dtype.type(0)
+            for m in range(left.shape[1]):
+                total += left[row, m] * right[m, column]
+            out[row, column] = total
+
+
+@kernel
+def set_identity(matrix: Array) -> None:
+    """Overwrite a matrix with the identity."""
+    for row in range(matrix.shape[0]):
+        for column in range(matrix.shape[1]):
+            matrix[row, column] = row == column
+
+
+@kernel
+def diagonalize(matrix: Array, vectors: Array) -> None:
+    """Jacobi's method: leave a Hermitian matrix's eigenvalues, unsorted, on its diagonal.
+
+    The rotations also multiply `vectors` from the right: pass the identity to get the
+    eigenvectors as columns.
+    """
+    size = len(matrix)
+    for _ in range(_JACOBI_SWEEPS):
+        settled = True
+        for p in range(size - 1):
+            for q in range(p + 1, size):
+                off, top, bottom = matrix[p, q], matrix[p, p].real, matrix[q, q].real
+                squared = abs2(off)
+                if not squared > 1e-28 * abs(top * bottom) + 1e-300:
+                    continue
+                settled = False
+                half_gap = 0.5 * (bottom - top)
+                ratio = 1 / (half_gap + np.copysign(np.sqrt(half_gap**2 + squared), half_gap))
+                cosine = 1 / np.sqrt(1 + squared * ratio * ratio)
+                sine = off * (ratio * cosine)
+                for m in range(size):
+                    left, right = matrix[m, p], matrix[m, q]
+                    matrix[m, p] = cosine * left - np.conj(sine) * right
+                    matrix[m, q] = sine * left + cosine * right
+                    matrix[p, m], matrix[q, m] = np.conj(matrix[m, p]), np.conj(matrix[m, q])
+                matrix[p, p], matrix[q, q] = top - ratio * squared, bottom + ratio * squared
+                matrix[p, q] = matrix[q, p] = 0
+                for m in range(len(vectors)):
+                    left, right = vectors[m, p], vectors[m, q]
+                    vectors[m, p] = cosine * left - np.conj(sine) * right
+                    vectors[m, q] = sine * left + cosine * right
+        if settled:
+            return
+
+
+def double(dtype: np.dtype) -> np.dtype:
+    """float64 or complex128: the type of the small accumulators for data of this type."""
+    return np.result_type(dtype, np.float64)
+
+
+def polar(matrix: Array) -> Array:
+    """The nearest matrix with orthonormal rows (or columns, if it is tall), in double precision."""
+    left, _, right = np.linalg.svd(matrix.astype(double(matrix.dtype)), full_matrices=False)
+    nearest: Array = left @ right
+    return nearest
+
+
+def aligning_rotation(basis: Array, reference: Array) -> Array:
+    """The unitary R for which R @ basis is nearest to `reference`; both have orthonormal rows."""
+    return polar(reference @ basis.conj().T)
+
+
+def gaussian(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """Real or circular complex Gaussian values of unit variance, in double precision."""
+    if dtype.kind == "c":
+        pairs = rng.standard_normal((*shape, 2)) / np.sqrt(2)
+        return pairs.view(np.complex128)[..., 0]
+    return rng.standard_normal(shape)
+
+
+def random_basis(rng: np.random.Generator, rank: int, n_features: int, dtype: np.dtype) -> Array:
+    """A uniformly random basis with orthonormal rows."""
+    return np.ascontiguousarray(polar(gaussian(rng, (rank, n_features), dtype)), dtype)

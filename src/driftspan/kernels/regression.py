@@ -1,0 +1,158 @@
+"""The robust solve: regress one sample on a basis while rejecting its outlying cells."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.kernels.jit import kernel
+from driftspan.kernels.linalg import cholesky, cholesky_solve, double
+from driftspan.kernels.wide import abs2, combine, project, weighted_gram
+
+# A cell is rejected beyond this many deviations. While the fit is still being dragged by
+# outliers the cut is tighter, since good cells that it drops come back in a later round.
+REJECTION_CUT = 4.5
+_ANNEALING_CUT = 2.2
+_ROUNDS = 12
+_PROBES = 32
+# The probes' median is rough, so only a clear excess over the known noise counts.
+_CLEAR_EXCESS = 1.5
+
+
+class Fit(NamedTuple):
+    """The results of `robust_solve`, and its scratch space."""
+
+    coefficients: Array  # (rank,), double precision
+    fitted: Array  # (n_cells,), coefficients @ basis
+    kept: Array  # (n_cells,), 1 where the cell was used, else 0
+    normal: Array
+    masked: Array
+    probes: Array
+
+
+def new_fit(rank: int, n_cells: int, dtype: np.dtype) -> Fit:
+    """Allocate a `Fit` for a basis of this shape and type, with every cell kept."""
+    wide, real = double(dtype), np.finfo(dtype).dtype
+    return Fit(
+        np.zeros(rank, wide),
+        np.zeros(n_cells, dtype),
+        np.ones(n_cells, real),
+        np.zeros((rank, rank), wide),
+        np.zeros(n_cells, dtype),
+        np.zeros(_PROBES, real),
+    )
+
+
+@kernel
+def robust_solve(
+    basis: Array, gram: Array, ridge: Array, values: Array, noise: float, fit: Fit
+) -> float:
+    """Fit `values ≈ coefficients @ basis` by least squares on the cells that agree with the fit.
+
+    Cells are rejected against the residuals' median, round by round, so nearly half may be
+    outlying. A clean sample costs two passes over the basis.
+
+    Parameters
+    ----------
+    basis : (at least rank, n_cells), with each column divided by that cell's noise scale.
+    gram : (rank, rank), `conj(basis) @ basis.T`; the rejected cells are subtracted from it.
+    ridge : (rank, rank), added to the normal matrix: the coefficients' prior precision, or 0.
+    values : (n_cells,), of the basis's type and scaled like it; NaN is missing.
+    noise : the deviation of a good cell if known (1 after scaling), else a floor for it.
+    fit : from `new_fit`. On entry `fit.kept` marks the cells to start from, and must be 0 on
+        missing cells; cells left out at the start come back if they turn out to fit.
+
+    Returns
+    -------
+    The deviation that cells were judged against: `noise`, or more if the whole sample fits badly.
+    """
+    previous, level = np.inf, noise
+    for _ in range(_ROUNDS):
+        solve_kept(basis, gram, ridge, values, fit)
+        level = residual_level(values, fit.fitted, noise, fit.probes)
+        annealing = noise < level < 0.75 * previous
+        previous = level
+        if annealing and classify(values, fit.fitted, _ANNEALING_CUT * level, fit.kept):
+            continue
+        if not classify(values, fit.fitted, REJECTION_CUT * level, fit.kept):
+            break
+    return level
+
+
+@kernel
+def solve_kept(basis: Array, gram: Array, ridge: Array, values: Array, fit: Fit) -> None:
+    """Plain least squares on the cells marked in `fit.kept`; arguments as in `robust_solve`."""
+    coefficients, fitted, kept, normal, masked, _ = fit
+    rank, n_cells, n_dropped = len(coefficients), len(values), 0
+    for j in range(n_cells):
+        n_dropped += kept[j] == 0
+    if n_dropped > 2 + n_cells // 12:
+        weighted_gram(basis, kept, normal, masked)
+        n_dropped = 0
+    else:
+        for k in range(rank):
+            for m in range(k + 1):
+                normal[k, m] = gram[k, m]
+    j = 0
+    for _ in range(n_dropped):
+        while kept[j] != 0:
+            j += 1
+        for k in range(rank):
+            for m in range(k + 1):
+                normal[k, m] -= np.conj(basis[k, j]) * basis[m, j]
+        j += 1
+    for k in range(rank):
+        for m in range(k + 1):
+            normal[k, m] += ridge[k, m]
+    zero = masked.dtype.type(0)
+    for j in range(n_cells):
+        value = values[j]
+        masked[j] = value if kept[j] != 0 else zero
+    project(basis, masked, coefficients)
+    cholesky(normal)
+    cholesky_solve(normal, coefficients)
+    combine(coefficients, basis, fitted)
+
+
+@kernel
+def residual_level(values: Array, fitted: Array, noise: float, probes: Array) -> float:
+    """A robust deviation of the residuals, from the median of a few evenly spread cells."""
+    n_cells, count, j = len(values), 0, 0
+    for probe in range(_PROBES):
+        j = max(j, probe * n_cells // _PROBES)
+        while j < n_cells and values[j] != values[j]:
+            j += 1
+        if j < n_cells:
+            probes[count] = abs2(values[j] - fitted[j])
+            count += 1
+            j += 1
+    median_of_unit_noise = 0.693 if np.iscomplexobj(values) else 0.455
+    clear_excess = median_of_unit_noise * (_CLEAR_EXCESS * noise) ** 2
+    if 2 * _count_at_most(probes, count, probes.dtype.type(clear_excess)) >= count:
+        return noise
+    # Counting ranks vectorises, where a selection would branch unpredictably.
+    median = np.inf
+    for probe in range(count):
+        is_upper = 2 * _count_at_most(probes, count, probes[probe]) > count
+        median = min(median, probes[probe] if is_upper else np.inf)
+    return float(np.sqrt(median / median_of_unit_noise))
+
+
+@kernel
+def _count_at_most(probes: Array, count: int, limit: float) -> int:
+    total = 0
+    for probe in range(count):
+        total += probes[probe] <= limit
+    return total
+
+
+@kernel
+def classify(values: Array, fitted: Array, cut: float, kept: Array) -> bool:
+    """Keep the cells within `cut` of the fit, and return whether any cell changed sides."""
+    real = kept.dtype.type
+    limit, changes = real(cut * cut), real(0)
+    for j in range(len(values)):
+        verdict = real(1) if abs2(values[j] - fitted[j]) <= limit else real(0)
+        changes += abs(verdict - kept[j])
+        kept[j] = verdict
+    return bool(changes > 0)
