@@ -12,6 +12,8 @@ from driftspan.kernels.wide import abs2, combine, project, weighted_gram
 # A cell is rejected beyond this many deviations. While the fit is still being dragged by
 # outliers the cut is tighter, since good cells that it drops come back in a later round.
 REJECTION_CUT = 4.5
+# Cells beyond this size are never used, so that sums of squares stay finite in float32.
+LARGEST_VALUE = 1e15
 _ANNEALING_CUT = 2.2
 _ROUNDS = 12
 _PROBES = 32
@@ -135,7 +137,7 @@ def residual_level(values: Array, fitted: Array, noise: float, probes: Array) ->
     for probe in range(count):
         is_upper = 2 * _count_at_most(probes, count, probes[probe]) > count
         median = min(median, probes[probe] if is_upper else np.inf)
-    return float(np.sqrt(median / median_of_unit_noise))
+    return float(min(np.sqrt(median / median_of_unit_noise), LARGEST_VALUE / REJECTION_CUT))
 
 
 @kernel

@@ -2,5 +2,6 @@
 
 from driftspan.trackers._base import Tracker
 from driftspan.trackers._result import TrackResult
+from driftspan.trackers.robust import RobustTracker
 
-__all__ = ["TrackResult", "Tracker"]
+__all__ = ["RobustTracker", "TrackResult", "Tracker"]

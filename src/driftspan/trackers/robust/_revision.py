@@ -1,0 +1,169 @@
+"""The rare events in RobustTracker's life: a start, a restart and a change of rank."""
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.kernels.linalg import double, gaussian
+from driftspan.trackers.robust._batch import BatchFit, fit_batch, noise_edge
+from driftspan.trackers.robust._layout import (
+    COVARIANCE,
+    DIRECTION,
+    ENERGY,
+    EVIDENCE,
+    N_MATRICES,
+    RECENT,
+    SCALARS,
+    SCALE,
+    SCALE_EVIDENCE,
+    RobustState,
+)
+from driftspan.trackers.robust._upkeep import prepare
+
+_SUBSAMPLED_WIDTH = 16384
+_MOST_AUTOMATIC_RANK = 64
+_RANK_PATIENCE, _MOST_PATIENCE = 48, 48 * 64
+# Rows that fit nothing at all become the new normal after this many refits.
+_MOST_FALSE_ALARMS = 8
+
+
+def start(
+    rows: Array,
+    window_rows: int,
+    rank: int | None,
+    half_life: float | None,
+    center: bool,
+    rng: np.random.Generator,
+) -> RobustState:
+    """The state after the warm-up."""
+    scalars = np.zeros(1, SCALARS)
+    clock = scalars[0]
+    clock["center"], clock["chooses_rank"] = center, rank is None
+    clock["chooses_memory"] = half_life is None
+    clock["decay"] = 0.5 ** (1 / (half_life or np.inf))
+    clock["stored"], clock["rank_patience"] = len(rows), _RANK_PATIENCE
+    window = np.full((window_rows, rows.shape[1]), np.nan, rows.dtype)
+    window[: len(rows)] = rows
+    return from_batch(fit_batch(rows, rank, center, rng), window, scalars, rng)
+
+
+def from_batch(
+    fit: BatchFit, window: Array, scalars: Array, rng: np.random.Generator
+) -> RobustState:
+    """A state that knows nothing but this fit."""
+    (n_rows, rank), features, clock = fit.coefficients.shape, fit.features, scalars[0]
+    features[SCALE], features[EVIDENCE] = fit.scale, fit.evidence
+    features[SCALE_EVIDENCE] = np.maximum(0.5 * (fit.evidence - rank), 2)
+    whitened = fit.loadings / np.where(fit.scale > 0, fit.scale, np.inf)
+    # QR completes the basis where the rows had fewer directions than were asked for.
+    columns, triangle = np.linalg.qr(whitened.T)
+    coefficients = fit.coefficients @ triangle.T
+    covariance = coefficients.T @ coefficients.conj() / max(n_rows, 1)
+
+    clock["memory"] = clock["age"] = max(n_rows, 1)
+    clock["wobble"] = 0.05 + 0.5 / np.sqrt(max(len(fit.mean) - rank, 1))
+    for name in "horizon", "suspicion", "suspect_rows", "false_alarms", "last_rank_step":
+        clock[name] = 0
+    scout = gaussian(rng, fit.mean.shape, window.dtype)
+    return _assemble(columns.T, covariance, fit.mean, features, scout, window, scalars)
+
+
+def restart(state: RobustState, rng: np.random.Generator) -> RobustState | None:
+    """Start again from the latest rows, if they follow a pattern that the model lacks."""
+    clock, rank = state.scalars[0], len(state.basis) - 1
+    never_forgets = clock["decay"] == 1 and not clock["chooses_memory"]
+    if never_forgets and clock["suspect_rows"] < clock["memory"]:
+        clock["restart_patience"] = clock["memory"] + 1
+        return None
+    n_rows = min(clock["suspect_rows"], len(state.window))
+    rows = state.window[np.arange(clock["stored"] - n_rows, clock["stored"]) % len(state.window)]
+    fit = fit_batch(rows, None if clock["chooses_rank"] else rank, bool(clock["center"]), rng)
+    if clock["false_alarms"] < _MOST_FALSE_ALARMS and not _is_new(fit, state):
+        clock["false_alarms"] += 1
+        clock["suspect_rows"] = 0
+        return None
+    return from_batch(fit, state.window, state.scalars, rng)
+
+
+def _is_new(fit: BatchFit, state: RobustState) -> bool:
+    """Whether the fit holds more outside the present subspace than a fit to noise would."""
+    scale = np.where(state.features[SCALE] > 0, state.features[SCALE], np.inf)
+    common = np.maximum(scale, fit.scale)
+    known = np.linalg.qr((state.basis[:-1] * (state.features[SCALE] / common)).T)[0]
+    shift = np.where(fit.scale > 0, fit.mean - state.mean, 0)
+    candidate = np.vstack([fit.loadings, shift]) / common
+    outside = candidate - (candidate @ known.conj()) @ known.T
+    chance = noise_edge(len(scale), max(float(np.median(fit.evidence)), 1.0))
+    return bool(np.linalg.norm(outside) ** 2 > 2 * len(candidate) * chance)
+
+
+def grow(state: RobustState, rng: np.random.Generator) -> RobustState | None:
+    """Take the scout's direction into the basis, unless the rank is at its limit."""
+    rank, n_features = len(state.basis) - 1, len(state.mean)
+    clock = state.scalars[0]
+    strength, clock["scout_power"] = clock["scout_power"], 0
+    if rank >= min(n_features // 2, _MOST_AUTOMATIC_RANK):
+        return None
+    covariance = np.pad(state.matrices[COVARIANCE, :rank, :rank], (0, 1))
+    covariance[rank, rank] = strength
+    basis = np.vstack([state.basis[:rank], state.scout[DIRECTION]])
+    return _with_rank(state, basis, covariance, +1, rng)
+
+
+def shrink(state: RobustState, rng: np.random.Generator) -> RobustState | None:
+    """Drop the directions that have carried nothing but noise of late."""
+    rank, clock = len(state.basis) - 1, state.scalars[0]
+    powers, axes = np.linalg.eigh(state.matrices[RECENT, :rank, :rank])
+    n_faded = np.count_nonzero(powers < 2 * clock["recent_noise"])
+    axes = axes[:, min(max(n_faded, 1), rank - 1) :]
+    covariance = axes.conj().T @ state.matrices[COVARIANCE, :rank, :rank] @ axes
+    return _with_rank(state, axes.T @ state.basis[:rank], covariance, -1, rng)
+
+
+def _with_rank(
+    state: RobustState, basis: Array, covariance: Array, step: int, rng: np.random.Generator
+) -> RobustState:
+    clock = state.scalars[0]
+    if clock["last_rank_step"] == -step:  # Each reversal makes the next decision slower.
+        clock["rank_patience"] = min(2 * clock["rank_patience"], _MOST_PATIENCE)
+    clock["last_rank_step"], clock["horizon"] = step, 0
+    state.features[ENERGY] = 0
+    scout = gaussian(rng, state.mean.shape, state.basis.dtype)
+    return _assemble(
+        basis, covariance, state.mean, state.features, scout, state.window, state.scalars
+    )
+
+
+def _assemble(
+    basis: Array,
+    covariance: Array,
+    mean: Array,
+    features: Array,
+    scout: Array,
+    window: Array,
+    scalars: Array,
+) -> RobustState:
+    (rank, n_features), dtype, clock = basis.shape, window.dtype, scalars[0]
+    matrices = np.zeros((N_MATRICES, rank + 1, rank + 1), double(dtype))
+    matrices[COVARIANCE, :rank, :rank] = covariance
+    matrices[COVARIANCE, rank, rank] = clock["center"]
+    extended = np.zeros((rank + 1, n_features), dtype)
+    extended[:rank] = basis
+    n_sampled = max(n_features // 256 * 32, 4096) if n_features >= _SUBSAMPLED_WIDTH else 0
+    for name in "scout_rows", "scout_power", "scout_noise", "recent_rows", "recent_noise":
+        clock[name] = 0
+    clock["restart_patience"] = min(max(48, 6 * (rank + 1)), len(window))
+    state = RobustState(
+        basis=extended,
+        anchor=np.empty_like(extended),
+        momentum=np.zeros_like(extended),
+        mean=mean,
+        features=features,
+        matrices=matrices,
+        scout=np.array([scout / np.linalg.norm(scout), 0 * scout], dtype),
+        window=window,
+        sample=np.zeros(n_sampled, np.int64),
+        sample_basis=np.zeros((rank + 1, n_sampled), dtype),
+        scalars=scalars,
+    )
+    prepare(state)
+    return state
