@@ -1,0 +1,94 @@
+"""Find the commands, run one, and turn its failure into one message."""
+
+import dataclasses
+import inspect
+import os
+import pkgutil
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import driftspan
+from driftspan.cli._console import logging_to_stderr, say
+from driftspan.errors import DriftspanError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line. This always ends in `SystemExit`."""
+    with logging_to_stderr():
+        _build_app()(args=arguments, prog_name="driftspan")
+
+
+def _build_app() -> typer.Typer:
+    app = typer.Typer(
+        help=driftspan.__doc__,
+        callback=_global_options,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        if not module.name.startswith("_"):
+            app.command(module.name)(_adapt(import_module(f"driftspan.cli.{module.name}").command))
+    return app
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"driftspan {driftspan.__version__}")
+        raise typer.Exit
+
+
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _adapt(command: Callable[..., None]) -> Callable[..., None]:
+    """Spread a command's groups of options into its signature, and report its failures."""
+    own = dict(inspect.signature(command).parameters)
+    groups: dict[str, Any] = {
+        name: own.pop(name).annotation
+        for name in list(own)
+        if isinstance(own[name].annotation, type) and dataclasses.is_dataclass(own[name].annotation)
+    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    def adapted(**options: Any) -> None:
+        for name, group in groups.items():
+            options[name] = group(**{field: options.pop(field) for field in fields[name]})
+        try:
+            command(**options)
+        except BrokenPipeError:
+            # The reader has gone, as after `| head`. Python would complain again on exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(141) from None
+        except (DriftspanError, OSError) as error:
+            say(f"Error: {_describe(error)}")
+            raise typer.Exit(2) from None
+        except KeyboardInterrupt as stop:
+            say("Stopped. With --state, the same command carries on.")
+            raise typer.Exit(128 + getattr(stop, "number", signal.SIGINT)) from None
+
+    parameters = [*own.values(), *(field for group in fields.values() for field in group.values())]
+    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
+    vars(adapted)["__signature__"] = signature
+    adapted.__annotations__ = {p.name: p.annotation for p in parameters}
+    adapted.__doc__ = command.__doc__
+    return adapted
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return str(error)

@@ -1,0 +1,74 @@
+"""Groups of options that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Tables = Annotated[
+    list[str],
+    Argument(
+        metavar="TABLE...",
+        help="Delimited text, JSON Lines, xlsx, Parquet or NPY; - reads a pipe. "
+        "Several files or a glob are separate streams.",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    """Where results and state go."""
+
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="Folder for the results.")
+    ] = None
+    state: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Resume from this file and save to it (many streams: folder)."),
+    ] = None
+    checkpoint_seconds: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="Time between saves of --state.")
+    ] = 5.0
+    force: Annotated[bool, Option("--force", help="Replace other results in DIR.")] = False
+    report: Annotated[bool, Option(help="Write report.html.")] = True
+
+
+@dataclass(frozen=True)
+class TableFlags:
+    """How to read a table, and how to spread its streams."""
+
+    ignore: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Not a sensor; may be repeated.")
+    ] = None
+    sensor: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="A sensor, whatever it looks like; may be repeated."),
+    ] = None
+    time: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Holds the time; may be repeated.")
+    ] = None
+    missing: Annotated[
+        list[str] | None,
+        Option(metavar="VALUE", help="A number or word that means missing; may be repeated."),
+    ] = None
+    sep: Annotated[
+        str | None, Option(metavar="CHAR", help="Separator: one character, 'tab' or 'space'.")
+    ] = None
+    decimal: Annotated[str | None, Option(metavar="CHAR", help="Decimal mark: '.' or ','.")] = None
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether a row names the columns.")
+    ] = None
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="Text encoding, such as cp1252. Default: Unicode.")
+    ] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Keep one model for each value of this column.")
+    ] = None
+    jobs: Annotated[
+        int, Option(min=1, metavar="N", help="Spread the streams over N local processes.")
+    ] = 1
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Spread the streams over this Dask cluster.")
+    ] = None

@@ -1,0 +1,1 @@
+"""Many streams and sharded fits on Dask."""

@@ -1,0 +1,164 @@
+"""Results in the making, kept in a hidden folder so that a checkpoint can vouch for them."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass
+class _Ledger:
+    """What a checkpoint records; each mapping is keyed by the name of a result."""
+
+    token: str = field(default_factory=lambda: secrets.token_hex(8))
+    appended_bytes: dict[str, int] = field(default_factory=dict)
+    numbered_parts: dict[str, int] = field(default_factory=dict)
+    finished_bytes: dict[str, int] = field(default_factory=dict)
+    staged_files: dict[str, str] = field(default_factory=dict)
+
+
+class Parts:
+    """The unfinished results of one output folder.
+
+    Write each result in one of three ways: `append` for formats that can be concatenated,
+    `new` for containers that need joining, and `whole` for a file that is written at the end.
+    """
+
+    def __init__(self, output: Path, ledger: dict[str, Any] | None = None) -> None:
+        self.output = output
+        self.folder = output / ".parts"
+        self._ledger = _Ledger(**(ledger or {}))
+        self._unsynced: set[Path] = set()
+
+    def started(self, name: str) -> bool:
+        """Whether a result already has content, and so needs no header."""
+        ledger = self._ledger
+        return any(
+            name in written
+            for written in (ledger.appended_bytes, ledger.numbered_parts, ledger.finished_bytes)
+        )
+
+    def append(self, name: str, data: bytes | memoryview) -> None:
+        """Add bytes to the end of a result."""
+        path = self._path(name, 0)
+        with path.open("ab") as file:
+            file.write(data)
+            self._ledger.appended_bytes[name] = file.tell()
+        self._unsynced.add(path)
+
+    def new(self, name: str) -> Path:
+        """Return the path of a result's next part, to be complete by the next checkpoint."""
+        number = self._ledger.numbered_parts[name] = self._ledger.numbered_parts.get(name, 0) + 1
+        path = self._path(name, number)
+        self._unsynced.add(path)
+        return path
+
+    def whole(self, name: str) -> Path:
+        """Return the path for a result that is written in one go, when the job finishes."""
+        path = self.folder / f"whole.{name}"
+        self._ledger.staged_files[name] = path.name
+        self._unsynced.add(path)
+        return path
+
+    @property
+    def finished(self) -> list[str]:
+        """The names of the results that have been assembled."""
+        return sorted(self._ledger.finished_bytes)
+
+    def holds_checkpoint(self) -> bool:
+        """Whether the folder holds work that some state file can carry on."""
+        return (self.folder / "committed").exists()
+
+    def mark_checkpoint(self) -> None:
+        (self.folder / "committed").touch()
+
+    def begin(self) -> None:
+        """Start with an empty folder."""
+        self.discard()
+        self.folder.mkdir()
+        (self.folder / self._ledger.token).touch()
+
+    def discard(self) -> None:
+        if self.folder.exists():
+            # The mark goes first, so that a half-removed folder is never taken for work.
+            (self.folder / "committed").unlink(missing_ok=True)
+            shutil.rmtree(self.folder)
+
+    def intact(self) -> bool:
+        """Whether everything that the ledger lists is still there."""
+        ledger = self._ledger
+        parts = [
+            *((self._path(name, 0), size) for name, size in ledger.appended_bytes.items()),
+            *((path, 0) for name in ledger.numbered_parts for path in self._numbered(name)),
+        ]
+        return (
+            (not parts or self._is_ours())
+            and all(_size(path) >= size for path, size in parts)
+            and all(_size(self.output / n) == size for n, size in ledger.finished_bytes.items())
+        )
+
+    def rewind(self) -> None:
+        """Drop whatever was written after the ledger was saved."""
+        ledger = self._ledger
+        if not (ledger.appended_bytes or ledger.numbered_parts):
+            self.begin()
+            return
+        kept = {self.folder / ledger.token, self.folder / "committed"}
+        kept.update(path for name in ledger.numbered_parts for path in self._numbered(name))
+        for name, size in ledger.appended_bytes.items():
+            os.truncate(self._path(name, 0), size)
+            kept.add(self._path(name, 0))
+        for path in set(self.folder.iterdir()) - kept:
+            path.unlink()
+
+    def commit(self) -> dict[str, Any]:
+        """Force the parts to disk, and return the ledger that describes them."""
+        for path in self._unsynced:
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        self._unsynced.clear()
+        return asdict(self._ledger)
+
+    def assemble(self, join: Callable[[str, list[Path], Path], None]) -> None:
+        """Stage each result as one file. Earlier results stay as they are until `publish`."""
+        ledger = self._ledger
+        for name in [*ledger.appended_bytes, *ledger.numbered_parts]:
+            earlier = [self.output / name] if name in ledger.finished_bytes else []
+            if name in ledger.numbered_parts:
+                join(name, earlier + self._numbered(name), self.whole(name))
+                self._unsynced.difference_update(self._numbered(name))
+            elif earlier:
+                join(name, [*earlier, self._path(name, 0)], self.whole(name))
+            else:
+                ledger.staged_files[name] = self._path(name, 0).name
+        ledger.appended_bytes, ledger.numbered_parts = {}, {}
+        for name, staged in ledger.staged_files.items():
+            ledger.finished_bytes[name] = _size(self.folder / staged)
+
+    def publish(self) -> None:
+        """Move the staged results into place. It is safe to repeat this after a crash."""
+        staged_files, self._ledger.staged_files = self._ledger.staged_files, {}
+        if staged_files and self._is_ours():
+            for name, staged in staged_files.items():
+                # The names may come from a state file, so they are never trusted as paths.
+                if (source := self.folder / Path(staged).name).exists():
+                    source.replace(self.output / Path(name).name)
+            self.discard()
+        # Later parts belong to a new round, which this ledger must not publish.
+        self._ledger.token = secrets.token_hex(8) if staged_files else self._ledger.token
+
+    def _is_ours(self) -> bool:
+        return (self.folder / Path(self._ledger.token).name).is_file()
+
+    def _path(self, name: str, number: int) -> Path:
+        return self.folder / f"{number:06d}.{Path(name).name}"
+
+    def _numbered(self, name: str) -> list[Path]:
+        return [self._path(name, n + 1) for n in range(self._ledger.numbered_parts[name])]
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else -1

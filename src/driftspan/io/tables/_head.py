@@ -1,0 +1,151 @@
+"""Find the header and the first row of data among a table's first rows."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from driftspan.errors import InputError
+from driftspan.io.tables._cells import Kind, kind_of
+
+HEAD_ROWS = 200
+_JUDGED_COLUMNS = 200
+
+Row = tuple[int, list[str]]
+"""A line number, and the stripped cells that start there."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """`titles` is the header's text; a row must reach column `required` to be complete."""
+
+    names: list[str]
+    titles: list[str] | None
+    first_line: int
+    required: int
+    skipped: list[int]
+
+    def title_of(self) -> dict[str, str] | None:
+        return None if self.titles is None else dict(zip(self.names, self.titles, strict=True))
+
+    def notes(self, place: str) -> list[str]:
+        listed = ", ".join(map(str, self.skipped[:10])) + ", ..." * (len(self.skipped) > 10)
+        return [f"Skipped as titles or units: {place} {listed}."] if self.skipped else []
+
+
+def kinds_of(cells: list[str]) -> list[Kind]:
+    return [kind_of(cell) for cell in cells[:_JUDGED_COLUMNS]]
+
+
+def is_numbering(cells: list[str]) -> bool:
+    """Whether cells read 0, 1, 2, ..., as the header of an unnamed data frame does."""
+    numbers = cells[1:] if cells[:1] == [""] else cells
+    return len(numbers) > 2 and numbers == [str(i) for i in range(len(numbers))]
+
+
+def find_head(name: str, rows: list[Row], header: bool | None, *, spaced: bool = False) -> Head:
+    """Split rows into title lines, a header and data. `header` is the user's word on it."""
+    rows = [row for row in rows if any(row[1])]
+    if not rows:
+        raise InputError(f"{name} is empty; expected a table of numbers.")
+    kinds = [kinds_of(cells) for _, cells in rows]
+    with_numbers = [i for i, row in enumerate(kinds) if Kind.NUMBER in row]
+    if not with_numbers:
+        if len(rows) == 1:
+            raise InputError(f"{name} has one line of text and no rows of numbers.")
+        with_numbers = list(range(1, len(rows)))
+    # The later rows are the likeliest to be data.
+    body = with_numbers[len(with_numbers) // 2 :]
+    width = Counter(len(rows[i][1]) for i in body).most_common(1)[0][0]
+    usual = [
+        Counter(kind for kind in column if kind is not Kind.MISSING).most_common(1)
+        for column in zip(*(kinds[i] for i in body if len(rows[i][1]) == width), strict=True)
+    ]
+    expected = {j: top[0][0] for j, top in enumerate(usual) if top and top[0][0] is not Kind.TEXT}
+    start = next((i for i, row in enumerate(kinds) if _is_data(row, expected)), body[0])
+    if header is not False and is_numbering(rows[start][1]) and start == 0 and len(rows) > 1:
+        return _head(rows, 0, 1, width)
+
+    above = range(start) if header is not False else range(0)
+    named = {i: _names_columns(rows[i][1], kinds[i], expected, width, spaced) for i in above}
+    if any(named.values()):
+        best = max(named, key=lambda i: named[i])
+        # Between header and data, a row of words gives units; any other row is data.
+        while start > best + 1 and not _is_caption(rows[start - 1][1], kinds[start - 1], expected):
+            start -= 1
+        if spaced and len(rows[best][1]) == width - 1:
+            # One title covers a date and its clock time, or the row names have none.
+            untitled = next((j for j, kind in expected.items() if kind is Kind.TIME), 0)
+            rows[best][1].insert(untitled, "")
+        return _head(rows, best, start, width)
+    if header:
+        if start + 1 == len(rows):
+            raise InputError(f"{name} has a header and no rows of numbers.")
+        return _head(rows, start, start + 1, width)
+    while start and not _is_caption(rows[start - 1][1], kinds[start - 1], expected):
+        start -= 1
+    if start and header is None and max(2, width / 2) <= sum(map(bool, rows[start - 1][1])):
+        line, cells = rows[start - 1]
+        if len(cells) != width:
+            raise InputError(
+                f"{name}, line {line}: the header has {len(cells)} cells and the rows below it "
+                f"have {width}. Correct it, or give --sep, or give --no-header if it is a title."
+            )
+        return _head(rows, start - 1, start, width)
+    return _head(rows, None, start, width)
+
+
+def _is_data(kinds: list[Kind], expected: dict[int, Kind]) -> bool:
+    """Whether a row has times and, mostly, numbers where the later rows do."""
+    seen = [(kinds[j] if j < len(kinds) else Kind.MISSING, kind) for j, kind in expected.items()]
+    if any(kind is Kind.TIME and cell is Kind.TEXT for cell, kind in seen):
+        return False
+    return 2 * sum(cell is kind for cell, kind in seen) > len(seen)
+
+
+def _is_dated(kinds: list[Kind], expected: dict[int, Kind]) -> bool:
+    return any(kind is Kind.TIME and expected.get(j) is kind for j, kind in enumerate(kinds))
+
+
+def _is_caption(cells: list[str], kinds: list[Kind], expected: dict[int, Kind]) -> bool:
+    """Whether a row above the first clear row of data is words, and not a row with gaps."""
+    if _is_dated(kinds, expected) and len(cells) > max(expected):
+        return False
+    in_place = [kinds[j] for j in expected if j < len(kinds)]
+    return Kind.TEXT in in_place or (len(kinds) <= max(expected, default=0) and Kind.TEXT in kinds)
+
+
+def _names_columns(
+    cells: list[str], kinds: list[Kind], expected: dict[int, Kind], width: int, spaced: bool
+) -> int:
+    """Rate a row as the header by its number of different names; 0 if it cannot be one."""
+    filled = max(j for j, cell in enumerate(cells) if cell) + 1
+    if filled > width or len(cells) < max(expected, default=0) + 1 - spaced:
+        return 0
+    if _is_dated(kinds, expected):
+        return 0
+    titled = sum(j < len(cells) and bool(cells[j]) for j in expected)
+    if Kind.TEXT not in kinds or 2 * titled < len(expected) + (len(expected) > 2):
+        return 0
+    return 2 * len(set(cells) - {""}) + (Kind.NUMBER not in kinds)
+
+
+def _head(rows: list[Row], header: int | None, start: int, width: int) -> Head:
+    titles = None if header is None else [*rows[header][1], *[""] * width][:width]
+    in_use = [cells for _, cells in rows[start:] if len(cells) == width] + [titles or []]
+    required = max((j + 1 for cells in in_use for j, cell in enumerate(cells) if cell), default=0)
+    skipped = [line for i, (line, _) in enumerate(rows[:start]) if i != header]
+    return Head(unique_names(titles or [""] * width), titles, rows[start][0], required, skipped)
+
+
+def unique_names(titles: list[str]) -> list[str]:
+    """Name the untitled columns by position, and number repeated titles."""
+    taken = set(titles)
+    names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for position, title in enumerate(titles, 1):
+        name = stem = re.sub(r"\s*\n\s*", " ", title) or f"column_{position}"
+        while name in names or (name != title and name in taken):
+            repeats[stem] += 1
+            name = f"{stem}_{repeats[stem] + 1}"
+        names[name] = None
+    return list(names)

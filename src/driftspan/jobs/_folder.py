@@ -1,0 +1,100 @@
+"""The output folder: who may write to it, and the two files that every command leaves there."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from driftspan.errors import InputError, StateError
+from driftspan.io.parts import Parts
+from driftspan.report import Page
+from driftspan.state import replacing
+
+SUMMARY, REPORT = "summary.json", "report.html"
+
+
+@contextmanager
+def locked(guarded: Path, lock_file: Path) -> Iterator[None]:
+    """Keep other processes away from a path. The system frees the lock if this one dies."""
+    lock = FileLock(lock_file)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise StateError(
+            f"{guarded} is in use by another driftspan process. "
+            "Wait for it to end, or choose another path."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def occupied(folder: Path) -> Iterator[None]:
+    """Create and lock an output folder. A new one that stays empty is removed again."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; expected a folder for the results.")
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder, folder / ".lock"):
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                (folder / ".lock").unlink()
+                if is_new:
+                    folder.rmdir()
+
+
+def existing_results(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return sorted({path for name in (*patterns, SUMMARY, REPORT) for path in folder.glob(name)})
+
+
+def refuse_overwrite(folder: Path, patterns: Iterable[str]) -> None:
+    """Raise if a folder holds results, finished or not."""
+    if found := existing_results(folder, patterns):
+        holding = f"results ({', '.join(path.name for path in found)})"
+    elif Parts(folder).holds_checkpoint():
+        holding = "the unfinished results of another input or state file"
+    else:
+        return
+    raise InputError(
+        f"{folder} already holds {holding}. Choose another folder, or replace them with --force."
+    )
+
+
+def write_summary(folder: Path, summary: dict[str, Any]) -> None:
+    with replacing(folder / SUMMARY) as path:
+        path.write_text(json.dumps(plain(summary), indent=2) + "\n", encoding="utf-8")
+
+
+def write_report(folder: Path, page: Page) -> None:
+    with replacing(folder / REPORT) as path:
+        path.write_text(page.html(), encoding="utf-8", errors="replace")
+
+
+def remove_stale_results(folder: Path, kept: Iterable[str]) -> None:
+    """Remove the results that the folder's old summary lists and that were not replaced."""
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        listed = json.loads((folder / SUMMARY).read_bytes())["outputs"]
+        for name in {Path(name).name for name in listed} - {*kept, SUMMARY}:
+            (folder / name).unlink(missing_ok=True)
+
+
+def plain(value: Any) -> Any:
+    """Convert to what strict JSON can hold: no arrays, and null for NaN and infinity."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value if value is None or isinstance(value, int | str) else str(value)

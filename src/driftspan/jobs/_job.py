@@ -1,0 +1,144 @@
+"""What a job must supply to the runner."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.errors import StateError
+from driftspan.io.parts import Parts
+from driftspan.report import Page
+
+Summary = dict[str, Any]
+BlockT = TypeVar("BlockT")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Where a job's results and state go. Without `output`, a live job answers on stdout."""
+
+    output: Path | None = None
+    state: Path | None = None
+    force: bool = False
+    report: bool = True
+    checkpoint_seconds: float = 5.0
+
+
+class Job(ABC, Generic[BlockT]):
+    """One input, one model and one folder of results.
+
+    A block is anything with `len` and slicing: an array of samples, a list of frames.
+
+    Attributes
+    ----------
+    name : str
+        The input, as messages and the summary show it. It must hold no secret.
+    live : bool
+        Whether the input cannot be read twice. A signal or bad input then ends the job with
+        its results so far, and a later run resumes only the model.
+    model : object
+        From `create`, or from the state file.
+    memory : dict
+        Plain data and arrays that are saved for as long as the model, such as column names.
+    tally : dict
+        Plain data and arrays that describe the results so far, for the summary and the report.
+        It is saved with each checkpoint, and is empty whenever the results start anew.
+    position : int
+        How many samples of this input came before the current block.
+    parts : Parts
+        Where `step` and `finish` write. It is set only if `writes_files`.
+    """
+
+    command: ClassVar[str]
+    outputs: ClassVar[tuple[str, ...]]
+    """Glob patterns of the results, which only `--force` may replace."""
+    unit: ClassVar[str] = "rows"
+    """What a sample is called; also the summary's key for their number."""
+    keeps_partial_results: ClassVar[bool] = False
+    """Whether bad input in a file, too, ends the job with its results so far."""
+
+    model: Any
+    parts: Parts
+
+    def __init__(self, name: str, *, live: bool = False) -> None:
+        self.name = name
+        self.live = live
+        self.memory: dict[str, Any] = {}
+        self.tally: dict[str, Any] = {}
+        self.position = 0
+        self.writes_files = False
+
+    def open(self) -> None:
+        """Look at the input. `memory` is restored by now, and the model comes next."""
+
+    @abstractmethod
+    def create(self) -> Any:
+        """Return a new model."""
+
+    def adopt(self, model: Any) -> None:
+        """Raise `StateError` unless a saved model suits this job. See `check_options`."""
+        self.check_options(model, type(self.create()), {})
+
+    @abstractmethod
+    def read(self) -> Generator[BlockT, None, None]:
+        """Yield the input's blocks from its start. A file may be read more than once."""
+
+    def identity(self, block: BlockT) -> Sequence[bytes | Array]:
+        """Return the bytes by which a checkpoint recognises the input, in one or more lanes.
+
+        Each lane is hashed as one stream, which must not depend on where blocks were cut.
+        """
+        return [np.asarray(block)]
+
+    def fraction(self) -> float | None:
+        """Return the share of the input that has been read, if that is known."""
+        return None
+
+    @abstractmethod
+    def step(self, block: BlockT) -> None:
+        """Give a block to the model, and write its results."""
+
+    def flush(self) -> bool:
+        """Close any open part before a checkpoint. Return False to put the checkpoint off."""
+        return True
+
+    def finish(self) -> None:
+        """Write what is left after the last block. `flush` follows."""
+
+    def close(self) -> None:
+        """Release threads and files. This is called last, however the job ends."""
+
+    def join(self, name: str, pieces: list[Path], target: Path) -> None:
+        """Make one result from its parts. If the input grew, the earlier result comes first."""
+        with target.open("wb") as whole:
+            for piece in pieces:
+                with piece.open("rb") as file:
+                    shutil.copyfileobj(file, whole, 1 << 20)
+
+    @abstractmethod
+    def summarize(self) -> Summary:
+        """Return entries for summary.json, from `tally` and the model.
+
+        The entry `headline`, one sentence, is also printed.
+        """
+
+    @abstractmethod
+    def report(self, page: Page, summary: Summary, folder: Path) -> None:
+        """Fill in report.html. The finished results are in `folder`."""
+
+    def check_options(self, model: Any, kind: type, given: dict[str, Any]) -> None:
+        """Refuse a saved model of another class, or one whose attributes differ from `given`."""
+        if not isinstance(model, kind):
+            raise StateError(
+                f"it holds a {type(model).__name__}, and this command needs a {kind.__name__}."
+            )
+        for option, value in given.items():
+            if (saved := getattr(model, option, None)) != value:
+                raise StateError(
+                    f"its model has {option}={saved!r}, and the options ask for {value!r}."
+                )
