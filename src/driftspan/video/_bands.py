@@ -1,0 +1,42 @@
+"""Work on horizontal bands of a frame, on several threads."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+
+# Kernels step through a band in chunks of this many rows, and bands begin where chunks do.
+# Each cell therefore meets the same instructions, and rounds alike, at any thread count.
+CHUNK_ROWS = 8
+# Waking a thread costs about as much as one step takes on this many pixels.
+_PIXELS_PER_THREAD = 400_000
+_MOST_AUTOMATIC_THREADS = 4
+
+
+def split_rows(n_rows: int, n_pixels: int, n_threads: int | None) -> list[tuple[int, int]]:
+    """The first and past-the-last row of each band."""
+    if n_threads is None:
+        n_threads = min(_MOST_AUTOMATIC_THREADS, os.cpu_count() or 1)
+    n_chunks = -(-n_rows // CHUNK_ROWS)
+    count = max(1, min(n_threads, n_pixels // _PIXELS_PER_THREAD, n_chunks))
+    cuts = [min(n_rows, band * n_chunks // count * CHUNK_ROWS) for band in range(count + 1)]
+    return list(pairwise(cuts))
+
+
+def on_bands(job: Callable[[int, int], None], bands: list[tuple[int, int]]) -> None:
+    """Call `job(first, last)` for every band, the first of them on the calling thread."""
+    others = [_pool().submit(job, *band) for band in bands[1:]]
+    job(*bands[0])
+    for other in others:
+        other.result()
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_name_prefix="driftspan-video")
+
+
+if hasattr(os, "register_at_fork"):
+    # A forked child inherits the pool but not its threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)

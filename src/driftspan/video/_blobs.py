@@ -1,0 +1,166 @@
+"""From a plane of evidence to clean objects: smoothing, closing, and connected runs of cells."""
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.kernels.jit import kernel
+from driftspan.video._grid import ON, repeat_edges
+
+# An object needs one cell this sure; its other cells need only reach ON.
+_SURE = 193
+_FILLED = 200
+# A hole is filled if it is smaller than this share of the object around it.
+_HOLE_SHARE = 0.3
+_TOP_BITS = np.uint64(0x8080808080808080)
+
+
+@kernel
+def smooth_and_close(
+    evidence: Array, changed: Array, watched: Array, stride: int, scratch: Array, level: Array
+) -> None:
+    """Set `level` to the evidence, blurred and with its gaps closed."""
+    spare, wide = scratch[0], scratch[1]
+    _blur(evidence, stride, spare)
+    _blur(spare, 1, level)
+    repeat_edges(level, stride)
+    _spread(level, 1, stride, 0, spare, level)
+    _spread(level, 1, stride, 255, spare, wide)
+    # A cell that looks like shadow belongs to the object if the object lies on both its sides.
+    _spread(level, 3, stride, 0, spare, level)
+    _spread(level, 3, stride, 255, spare, level)
+    _spread(level, 1, stride, 255, spare, level)
+    for i in range(len(level)):
+        level[i] = max(wide[i], min(level[i], changed[i])) & watched[i]
+
+
+@kernel
+def _blur(plane: Array, step: int, out: Array) -> None:
+    here, after, target = plane[step:], plane[2 * step :], out[step:]
+    for i in range(len(after)):
+        target[i] = (plane[i] + after[i] + here[i] + here[i] + np.uint64(2)) >> np.uint64(2)
+
+
+@kernel
+def _spread(plane: Array, step: int, stride: int, flip: int, spare: Array, out: Array) -> None:
+    """The maximum over 3 × 3 cells that lie `step` apart, or with `flip` 255 the minimum."""
+    size, bits, jump = len(plane), np.uint8(flip), step * stride
+    _maximum_of_three(plane, min(jump, size // 2), bits, spare)
+    _maximum_of_three(spare, step, bits, out)
+    # The long loop ran over the ends of the rows; there, look only within the row.
+    for start in range(0, size, stride):
+        for column in range(min(step, stride)):
+            i, j = start + column, start + stride - 1 - column
+            reach = step if column + step < stride else 0
+            out[i] = max(spare[i] ^ bits, spare[i + reach] ^ bits) ^ bits
+            out[j] = max(spare[j] ^ bits, spare[j - reach] ^ bits) ^ bits
+
+
+@kernel
+def _maximum_of_three(plane: Array, step: int, bits: np.uint8, out: Array) -> None:
+    here, after, target = plane[step:], plane[2 * step :], out[step:]
+    for i in range(len(after)):
+        either = max(np.uint8(plane[i] ^ bits), np.uint8(after[i] ^ bits))
+        target[i] = max(either, np.uint8(here[i] ^ bits)) ^ bits
+    tail, before, end = plane[len(here) :], plane[len(after) :], out[len(here) :]
+    for i in range(step):
+        out[i] = max(np.uint8(plane[i] ^ bits), np.uint8(here[i] ^ bits)) ^ bits
+        end[i] = max(np.uint8(tail[i] ^ bits), np.uint8(before[i] ^ bits)) ^ bits
+
+
+@kernel
+def find_runs(level: Array, buffer: Array) -> Array:
+    """The (start, stop) of each stretch of cells at ON or above, as a view of `buffer`."""
+    words = level[: len(level) // 8 * 8].view(np.uint64)
+    count, previous = 0, np.uint64(0)
+    for word in range((len(level) + 7) // 8):
+        # ON is a byte's top bit, so eight cells that carry on as before are one comparison.
+        if word < len(words) and words[word] & _TOP_BITS == previous:
+            continue
+        for i in range(8 * word, min(8 * word + 8, len(level))):
+            buffer[count] = i
+            count += (level[i] >= ON) != (count & 1)
+        previous = _TOP_BITS if count & 1 else np.uint64(0)
+    return buffer[:count].reshape(count // 2, 2)
+
+
+@kernel
+def connect(runs: Array, stride: int) -> Array:
+    """For each run, the index of the first run of its connected region."""
+    root = np.arange(len(runs))
+    oldest = 0
+    for run in range(len(runs)):
+        start, stop = runs[run, 0] - stride, runs[run, 1] - stride
+        while runs[oldest, 1] <= start:
+            oldest += 1
+        other = oldest
+        while other < run and runs[other, 0] < stop:
+            a, b = other, run
+            while root[a] != a:
+                root[a] = root[root[a]]
+                a = root[a]
+            while root[b] != b:
+                b = root[b]
+            root[max(a, b)] = min(a, b)
+            other += 1
+    for run in range(len(runs)):
+        root[run] = root[root[run]]
+    return root
+
+
+@kernel
+def keep_objects(level: Array, stride: int, min_cells: int, buffer: Array) -> tuple[Array, int]:
+    """Erase the regions that are small or faint and fill the holes of the rest.
+
+    Returns the runs that remain, and the number of cells that they had before filling.
+    """
+    runs = find_runs(level, buffer)
+    root = connect(runs, stride)
+    areas, sure = np.zeros(len(runs), np.int64), np.zeros(len(runs), np.int64)
+    for run in range(len(runs)):
+        region = root[run]
+        areas[region] += runs[run, 1] - runs[run, 0]
+        if not sure[region]:
+            for i in range(runs[run, 0], runs[run, 1]):
+                sure[region] |= level[i] >= _SURE
+    n_kept = 0
+    for run in range(len(runs)):
+        if areas[root[run]] < min_cells or not sure[root[run]]:
+            areas[root[run]] = 0
+            for i in range(runs[run, 0], runs[run, 1]):
+                level[i] = 0
+        else:
+            n_kept += runs[run, 1] - runs[run, 0]
+
+    # The gaps between runs are runs too. All that touch the border connect to the first gap,
+    # and the rest are holes.
+    gaps = np.empty((len(runs) + 1, 2), buffer.dtype)
+    gaps[0, 0], gaps[len(runs), 1] = 0, len(level)
+    for run in range(len(runs)):
+        gaps[run, 1], gaps[run + 1, 0] = runs[run, 0], runs[run, 1]
+    gap_root, gap_areas = connect(gaps, stride), np.zeros(len(gaps), np.int64)
+    for gap in range(len(gaps)):
+        gap_areas[gap_root[gap]] += gaps[gap, 1] - gaps[gap, 0]
+    for gap in range(len(gaps)):
+        hole = gap_root[gap]
+        if hole and gap_areas[hole] < _HOLE_SHARE * areas[root[hole - 1]]:
+            for i in range(gaps[gap, 0], gaps[gap, 1]):
+                level[i] = _FILLED
+    return find_runs(level, buffer), n_kept
+
+
+@kernel
+def bounding_boxes(runs: Array, stride: int) -> Array:
+    """The (left, top, right, bottom) of each region in cells; right and bottom are exclusive."""
+    root = connect(runs, stride)
+    boxes, index = np.empty((len(runs), 4), np.int64), np.empty(len(runs), np.int64)
+    count = 0
+    for run in range(len(runs)):
+        row = runs[run, 0] // stride
+        left, right = runs[run, 0] - row * stride - 1, runs[run, 1] - row * stride - 1
+        if root[run] == run:
+            index[run] = count
+            boxes[count, 0], boxes[count, 1], boxes[count, 2] = left, row - 1, right
+            count += 1
+        box = boxes[index[root[run]]]
+        box[0], box[2], box[3] = min(box[0], left), max(box[2], right), row
+    return boxes[:count]

@@ -1,0 +1,211 @@
+"""The grid of square cells that the model lives on, and the way there and back.
+
+A plane holds one value per cell, flat, inside a border one cell wide. The four neighbours of
+cell `i` are then `i ± 1` and `i ± stride`, and a filter is one long loop that vectorises.
+"""
+
+import math
+
+import numpy as np
+from scipy import ndimage
+
+from driftspan._types import Array
+from driftspan.errors import InputError
+from driftspan.kernels.jit import kernel
+
+# A cell's level is its evidence of an object, as a byte; from ON up it is in the mask.
+ON = 128
+MAX_CELL_PX = 16
+_FULL_DETAIL_PIXELS = 30_000
+_MOST_CELLS = 1 << 17
+_PROBE_SETS, _PROBES = 8, 512
+
+
+def automatic_cell_px(n_pixels: int) -> int:
+    """One cell per pixel for tiny frames, and never more than about 130,000 cells."""
+    if n_pixels <= _FULL_DETAIL_PIXELS:
+        return 1
+    return min(MAX_CELL_PX, max(2, math.ceil(math.sqrt(n_pixels / _MOST_CELLS))))
+
+
+class Grid:
+    """The geometry of one video: its cells, which of them are watched, and where to sample."""
+
+    def __init__(self, shape: tuple[int, ...], cell_px: int, ignored: Array | None) -> None:
+        self.height, self.width = shape[:2]
+        self.n_channels = shape[2] if len(shape) == 3 else 1
+        self.cell_px = cell_px
+        self.n_rows, self.n_columns = -(-self.height // cell_px), -(-self.width // cell_px)
+        self.stride = self.n_columns + 2
+        self.size = (self.n_rows + 2) * self.stride
+
+        skipped = np.zeros((self.n_rows, self.n_columns), bool)
+        if ignored is not None:
+            skipped = self._blocks(ignored).any(axis=(1, 3))
+        if skipped.all():
+            raise InputError(
+                "The ignore mask covers the whole frame. White, or any value but 0, marks the "
+                "pixels to ignore; black marks those to watch."
+            )
+        self.watched = np.pad(~skipped, 1).ravel() * np.uint8(255)
+        self.watched_pixels = None if ignored is None else ~ignored * np.uint8(255)
+        # An ignored cell repeats the nearest watched one: its own values then reach nothing.
+        self.ignored_cells = self.stand_ins = np.zeros(0, np.intp)
+        if skipped.any():
+            rows, columns = ndimage.distance_transform_edt(
+                skipped, return_distances=False, return_indices=True
+            )[:, skipped]
+            self.ignored_cells = np.flatnonzero(np.pad(skipped, 1))
+            self.stand_ins = (rows.astype(np.intp) + 1) * self.stride + columns + 1
+        candidates = np.flatnonzero(self.watched)
+        self.n_watched = len(candidates)
+        # One random cell from each of equally many stretches, so that every set covers the frame.
+        places = np.arange(_PROBES) + np.random.default_rng(0).random((_PROBE_SETS, _PROBES))
+        self.probes = candidates[(places * (self.n_watched / _PROBES)).astype(np.intp)]
+
+    def planes(self, count: int | None = None) -> Array:
+        """Zeroed float planes, by default one per channel."""
+        return np.zeros((count or self.n_channels, self.size), np.float32)
+
+    def inner(self, planes: Array) -> Array:
+        """A view (n_planes, n_rows, n_columns) without the border."""
+        return planes.reshape(len(planes), -1, self.stride)[:, 1:-1, 1:-1]
+
+    def to_pixels(self, planes: Array) -> Array:
+        """An image (height, width, n_planes) in which each pixel has its cell's value."""
+        image = self.inner(planes).transpose(1, 2, 0)
+        image = image.repeat(self.cell_px, axis=1).repeat(self.cell_px, axis=0)
+        return image[: self.height, : self.width]
+
+    def _blocks(self, image: Array) -> Array:
+        margins = (0, -self.height % self.cell_px), (0, -self.width % self.cell_px)
+        return np.pad(image, margins).reshape(self.n_rows, self.cell_px, self.n_columns, -1)
+
+
+@kernel
+def shrink(frame: Array, cell_px: int, cells: Array, stride: int, first: int, last: int) -> None:
+    """Average a frame (height, width × channels) into the rows `first` to `last` of `cells`."""
+    height, length = frame.shape
+    n_channels, n_columns = len(cells), stride - 2
+    step = cell_px * n_channels
+    tall = np.empty((n_columns + 1) * step, np.uint16)
+    square = np.empty(n_columns * step, np.uint16)
+    share = np.float32(1 / cell_px**2)
+    for row in range(first, last):
+        top = row * cell_px
+        upper, lower = frame[top], frame[min(top + 1, height - 1)]
+        if cell_px == 1:
+            for i in range(length):
+                tall[i] = upper[i]
+        else:
+            for i in range(length):
+                tall[i] = upper[i] + lower[i]
+        for offset in range(2, cell_px):
+            lower = frame[min(top + offset, height - 1)]
+            for i in range(length):
+                tall[i] += lower[i]
+        for i in range(length, len(square)):
+            tall[i] = tall[i - n_channels]
+        start = (row + 1) * stride + 1
+        if cell_px == 2 and n_channels == 3:
+            # The commonest case has constant steps, which the compiler turns into shuffles.
+            blue, green, red = cells[0, start:], cells[1, start:], cells[2, start:]
+            for x in range(n_columns):
+                blue[x] = np.float32(np.int32(tall[6 * x] + tall[6 * x + 3])) * share
+                green[x] = np.float32(np.int32(tall[6 * x + 1] + tall[6 * x + 4])) * share
+                red[x] = np.float32(np.int32(tall[6 * x + 2] + tall[6 * x + 5])) * share
+            continue
+        for i in range(len(square)):
+            square[i] = tall[i]
+        for offset in range(1, cell_px):
+            shifted = tall[offset * n_channels :]
+            for i in range(len(square)):
+                square[i] += shifted[i]
+        for channel in range(n_channels):
+            out, sums = cells[channel, start:], square[channel:]
+            for x in range(n_columns):
+                out[x] = np.float32(sums[np.uint64(x * step)]) * share
+
+
+@kernel
+def fill_unseen(cells: Array, ignored_cells: Array, stand_ins: Array, stride: int) -> None:
+    """Give values to the ignored cells and the border."""
+    for channel in range(len(cells)):
+        plane = cells[channel]
+        for j in range(len(ignored_cells)):
+            plane[ignored_cells[j]] = plane[stand_ins[j]]
+        repeat_edges(plane, stride)
+
+
+@kernel
+def repeat_edges(plane: Array, stride: int) -> None:
+    """Copy a plane's outermost cells into its border."""
+    size = len(plane)
+    for start in range(stride, size - stride, stride):
+        plane[start] = plane[start + 1]
+        plane[start + stride - 1] = plane[start + stride - 2]
+    first, bottom, last = plane[stride:], plane[size - stride :], plane[size - 2 * stride :]
+    for i in range(stride):
+        plane[i] = first[i]
+        bottom[i] = last[i]
+
+
+@kernel
+def draw_mask(level: Array, runs: Array, stride: int, cell_px: int, mask: Array) -> None:
+    """Set the pixels of a zeroed mask where the bilinearly enlarged level reaches ON."""
+    height, width = mask.shape
+    n_rows, n_columns = len(level) // stride - 2, stride - 2
+    lefts, rights = np.full(n_rows + 2, stride), np.zeros(n_rows + 2, np.int64)
+    for run in range(len(runs)):
+        row = runs[run, 0] // stride
+        lefts[row] = min(lefts[row], runs[run, 0] - row * stride)
+        rights[row] = runs[run, 1] - row * stride
+    blend = np.zeros(stride, np.int16)
+    cut = ON * 2 * cell_px
+    for y in range(height):
+        above, weight = divmod(2 * y + 1 + cell_px, 2 * cell_px)
+        above, below = max(above, 1), min(above + 1, n_rows)
+        left = min(lefts[above], lefts[below]) - 1
+        count = max(rights[above], rights[below]) + 1 - left
+        if count <= 0:
+            continue
+        upper, lower = level[above * stride + left :], level[below * stride + left :]
+        for i in range(count):
+            blend[i] = upper[i] * (2 * cell_px - weight) + lower[i] * weight - cut
+        i = 1
+        while i < count - 1:
+            if blend[i] < 0:
+                i += 1
+                continue
+            # Cell centres lie at (column - 0.5) * cell_px; the level crosses ON between two.
+            place = left + i - 0.5 - blend[i] / (blend[i] - blend[i - 1])
+            start = 0 if left + i == 1 else math.ceil(place * cell_px - 0.5)
+            while blend[i + 1] >= 0:
+                i += 1
+            place = left + i - 0.5 + blend[i] / (blend[i] - blend[i + 1])
+            stop = width if left + i == n_columns else math.floor(place * cell_px + 0.5)
+            span = mask[y, start:stop]
+            for x in range(len(span)):
+                span[x] = 255
+            i += 1
+
+
+@kernel
+def copy_uncovered(
+    frame: Array, level: Array, stride: int, cell_px: int, first: int, step: int, plate: Array
+) -> None:
+    """Copy a frame's pixels outside the mask to `plate`, in every `step`-th row of cells."""
+    n_columns, cell_length = stride - 2, cell_px * frame.shape[2]
+    for row in range(first, len(level) // stride - 2, step):
+        levels, column = level[(row + 1) * stride + 1 :], 0
+        while column < n_columns:
+            start = column
+            while column < n_columns and levels[column] < ON:
+                column += 1
+            for y in range(row * cell_px, min((row + 1) * cell_px, len(frame))):
+                source = frame[y].reshape(-1)[start * cell_length : column * cell_length]
+                target = plate[y].reshape(-1)[start * cell_length :]
+                for i in range(len(source)):
+                    target[i] = source[i]
+            while column < n_columns and levels[column] >= ON:
+                column += 1

@@ -1,0 +1,220 @@
+"""The arithmetic of the low-rank background.
+
+The basis is the mean image, a constant, the mean's two gradients, and two learnt images.
+Coefficients come in the order offset, shift across, shift down, the two learnt images, and then
+each channel's gain less 1.
+"""
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.kernels.jit import kernel
+from driftspan.kernels.regression import Fit, robust_solve
+from driftspan.kernels.wide import weighted_gram
+from driftspan.video._bands import CHUNK_ROWS
+from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE
+from driftspan.video._grid import ON
+
+f32 = np.float32
+
+OFFSET, ACROSS, DOWN, FIRST, SECOND, GAIN = range(6)
+# Prior precisions, which settle what a flat picture leaves open.
+PRIORS = (0.025, 1.5, 1.5, 0.15, 0.15, 15.0)
+_PROBE_NOISE = 0.42
+_CLIPPED = 253
+# Coefficients of the learnt images below about this many grey levels are mostly noise.
+_QUIET_ENERGY = 8.0
+# Beyond this energy the picture is in another light, and corrections go to the learnt images.
+_OTHER_LIGHT_ENERGY = 25.0
+_RETURN_Z = 3.0
+NO_VALUE = -1e4
+
+
+@kernel
+def fit_probes(
+    cells: Array,
+    images: Array,
+    noise: Array,
+    level: Array,
+    probes: Array,
+    stride: int,
+    design: Array,
+    ridge: Array,
+    fit: Fit,
+) -> tuple[float, float]:
+    """Fit a frame on a few cells outside the last mask, into `fit.coefficients`.
+
+    Returns how many times wider than the noise the fit's errors are, and the cells' brightness.
+    """
+    rank, n_channels = len(ridge), len(cells)
+    values, n_covered = design[rank], 0
+    for j in range(len(probes)):
+        n_covered += level[probes[j]] >= ON
+    trust_mask = 4 * n_covered < 3 * len(probes)
+    channel = 0
+    for j in range(len(probes)):
+        i = np.uint64(probes[j])
+        one, row = np.uint64(1), np.uint64(stride)
+        value, mean = cells[channel, i], images[0, channel, i]
+        weight = f32(1) / (noise[0, i] + f32(LUMA_FLOOR) + f32(LUMA_SHARE) * abs(mean))
+        design[OFFSET, j] = weight
+        design[ACROSS, j] = weight * (images[0, channel, i + one] - images[0, channel, i - one])
+        design[DOWN, j] = weight * (images[0, channel, i + row] - images[0, channel, i - row])
+        design[FIRST, j] = weight * images[1, channel, i]
+        design[SECOND, j] = weight * images[2, channel, i]
+        design[GAIN + channel, j] = weight * mean
+        usable = value <= _CLIPPED and not (trust_mask and level[i] >= ON)
+        values[j] = weight * (value - mean) if usable else np.nan
+        fit.kept[j] = usable
+        channel = channel + 1 if channel + 1 < n_channels else 0
+    gram = np.empty((rank, rank))
+    weighted_gram(design, design[rank + 1], gram, fit.masked)
+    deviation = robust_solve(design, gram, ridge, values, _PROBE_NOISE, fit)
+    lit = unlit = f32(1)
+    for j in range(len(probes)):
+        mean = f32(0)
+        for channel in range(n_channels):
+            mean += design[GAIN + channel, j]
+        lit += mean + fit.fitted[j]
+        unlit += mean
+    return max(1.0, 1.5 * deviation), float(lit / unlit)
+
+
+@kernel
+def predict(
+    images: Array, coefficients: Array, expected: Array, stride: int, first: int, last: int
+) -> None:
+    """Combine the basis in some rows, clipped as a camera would clip it."""
+    offset, across, down = f32(coefficients[OFFSET]), coefficients[ACROSS], coefficients[DOWN]
+    first_share, second_share = f32(coefficients[FIRST]), f32(coefficients[SECOND])
+    for row in range(first, last, CHUNK_ROWS):
+        at = (row + 1) * stride
+        for channel in range(len(expected)):
+            mean, gain = images[0, channel], f32(1 + coefficients[GAIN + channel])
+            here, left, right = mean[at:], mean[at - 1 :], mean[at + 1 :]
+            above, below, out = mean[at - stride :], mean[at + stride :], expected[channel, at:]
+            one, two = images[1, channel, at:], images[2, channel, at:]
+            for i in range(min(CHUNK_ROWS, last - row) * stride):
+                shake = f32(across) * (right[i] - left[i]) + f32(down) * (below[i] - above[i])
+                light = gain * here[i] + offset + first_share * one[i] + second_share * two[i]
+                out[i] = min(max(light + shake, f32(0)), f32(255))
+
+
+@kernel
+def learning_steps(coefficients: Array, rate: float, energy: Array, steps: Array) -> None:
+    """Recursive least squares for the three images, with one small matrix for all cells."""
+    a, b = coefficients[FIRST], coefficients[SECOND]
+    energy[0] += rate * (a * a - energy[0])
+    energy[1] += rate * (a * b - energy[1])
+    energy[2] += rate * (b * b - energy[2])
+    aa, ab, bb = energy[0] + _QUIET_ENERGY, energy[1], energy[2] + _QUIET_ENERGY
+    scale = rate / (aa * bb - ab * ab)
+    steps[0] = rate / max(1.0, 1 + coefficients[(GAIN + len(coefficients)) // 2])
+    steps[1], steps[2] = scale * (bb * a - ab * b), scale * (aa * b - ab * a)
+
+
+@kernel
+def learn_images(
+    cells: Array,
+    expected: Array,
+    weights: Array,
+    steps: Array,
+    images: Array,
+    stride: int,
+    first: int,
+    last: int,
+) -> None:
+    """Move the mean and the learnt images along the weighted residual, in some rows."""
+    mean_step, first_step, second_step = f32(steps[0]), f32(steps[1]), f32(steps[2])
+    for row in range(first, last, CHUNK_ROWS):
+        at = (row + 1) * stride
+        for channel in range(len(cells)):
+            seen, known, weight = cells[channel, at:], expected[channel, at:], weights[at:]
+            mean, one = images[0, channel, at:], images[1, channel, at:]
+            two = images[2, channel, at:]
+            for i in range(min(CHUNK_ROWS, last - row) * stride):
+                error = (seen[i] - known[i]) * weight[i]
+                mean[i] += mean_step * error
+                one[i] += first_step * error
+                two[i] += second_step * error
+
+
+@kernel
+def insert_sorted(
+    cells: Array, expected: Array, coefficients: Array, count: int, ranked: Array, mean: Array
+) -> None:
+    """Add a frame, in the mean's light, to the `count` sorted ones; the mean is their median."""
+    for channel in range(len(cells)):
+        seen, known, middle = cells[channel], expected[channel], mean[channel]
+        undo = f32(1 / max(0.25, 1 + coefficients[GAIN + channel]))
+        newest = ranked[count, channel]
+        for i in range(len(seen)):
+            value = middle[i] + (seen[i] - known[i]) * undo
+            newest[i] = np.int32(min(max(value, f32(0)), f32(255)) + f32(0.5))
+        for rank in range(count):
+            older = ranked[rank, channel]
+            for i in range(len(seen)):
+                older[i], newest[i] = min(older[i], newest[i]), max(older[i], newest[i])
+        # Of two middle values, keep to the nearer: their average may never have been seen.
+        low, high = ranked[count // 2, channel], ranked[(count + 1) // 2, channel]
+        for i in range(len(seen)):
+            middle[i] = min(max(middle[i], f32(low[i])), f32(high[i]))
+
+
+@kernel
+def noise_from_quartiles(ranked: Array, count: int, noise: Array) -> None:
+    """Estimate noise from the narrower side of the median, since objects widen only one."""
+    luma, chroma, share = noise[0], noise[1], f32(1 / ranked.shape[1])
+    for i in range(len(luma)):
+        luma[i] = chroma[i] = 1
+    for channel in range(ranked.shape[1]):
+        low, middle = ranked[count // 4, channel], ranked[count // 2, channel]
+        high = ranked[3 * count // 4, channel]
+        for i in range(len(luma)):
+            spread = share * min(f32(high[i]) - f32(middle[i]), f32(middle[i]) - f32(low[i]))
+            luma[i] += f32(1.5) * spread
+            chroma[i] += f32(0.5) * spread
+
+
+@kernel
+def absorb(
+    runs: Array, cells: Array, expected: Array, coefficients: Array, images: Array, former: Array
+) -> None:
+    """Make the background show these cells as they are now, and remember what it showed."""
+    a, b = coefficients[FIRST], coefficients[SECOND]
+    share = 1 / (_OTHER_LIGHT_ENERGY + a * a + b * b)
+    for channel in range(len(cells)):
+        mean_step = share * _OTHER_LIGHT_ENERGY / max(0.25, 1 + coefficients[GAIN + channel])
+        for run in range(len(runs)):
+            for i in range(runs[run, 0], runs[run, 1]):
+                error = cells[channel, i] - expected[channel, i]
+                former[channel, i] = images[0, channel, i]
+                images[0, channel, i] += mean_step * error
+                images[1, channel, i] += share * a * error
+                images[2, channel, i] += share * b * error
+
+
+@kernel
+def restore(
+    runs: Array,
+    cells: Array,
+    expected: Array,
+    units: Array,
+    coefficients: Array,
+    mean: Array,
+    former: Array,
+) -> None:
+    """Bring back the former background wherever a masked cell shows it again."""
+    for run in range(len(runs)):
+        for i in range(runs[run, 0], runs[run, 1]):
+            if former[0, i] == NO_VALUE:
+                continue
+            worst = 0.0
+            for channel in range(len(cells)):
+                change = (former[channel, i] - mean[channel, i]) * (
+                    1 + coefficients[GAIN + channel]
+                )
+                worst = max(worst, abs(cells[channel, i] - expected[channel, i] - change))
+            if worst < _RETURN_Z * units[i]:
+                for channel in range(len(cells)):
+                    mean[channel, i], former[channel, i] = former[channel, i], NO_VALUE
