@@ -1,0 +1,144 @@
+"""The stages that a block of rows passes through, for narrow tables and for wide ones."""
+
+import copy
+import warnings
+from abc import ABC, abstractmethod
+from typing import Self
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.kernels.jit import kernel
+from driftspan.monitor._detector import (
+    DISTANCE_IN,
+    DISTANCE_OFF,
+    N_STATS,
+    detect,
+    forget_recent_rows,
+    new_detector,
+)
+from driftspan.monitor._peers import consult_peers, new_peers
+from driftspan.monitor._repair import forget_readings, new_repairer, repair
+from driftspan.monitor._result import BLAME, CLEANED, EXPECTED, FILLED, N_CELL_RESULTS, RESIDUAL
+from driftspan.monitor._stuck import new_repeats
+from driftspan.state import storable
+
+# The false-alarm rate, the rows until a change is accepted, and whether to learn.
+Policy = tuple[float, int, bool]
+
+_WILD = 8.0
+_LEVEL_MEMORY = 1000
+
+
+class Stages(ABC):
+    """Everything that a monitor has learnt."""
+
+    def __init__(self, n: int, *, diagonal: bool) -> None:
+        self.repeats = new_repeats(n)
+        self.repairer = new_repairer(n)
+        self.detector = new_detector(n, diagonal=diagonal)
+
+    def start(self, rows: Array, policy: Policy) -> None:
+        """Learn the warm-up rows."""
+        stats, cells = np.empty((len(rows), N_STATS)), np.empty((N_CELL_RESULTS, *rows.shape))
+        self._judge_warmup(rows, policy, stats, cells)
+        repair(self.repairer, rows, cells[RESIDUAL], True, cells[FILLED], cells[CLEANED])
+
+    def step(self, X: Array, policy: Policy, stats: Array, cells: Array) -> None:
+        """Fill `stats` and `cells` for rows whose unusable cells are NaN; all but the residual."""
+        self._judge(X, policy, stats, cells)
+        repair(self.repairer, X, cells[RESIDUAL], policy[2], cells[FILLED], cells[CLEANED])
+
+    def branch(self, *, follows: bool) -> Self:
+        """A copy for judging only, which shares the large arrays that judging leaves alone."""
+        shared = [self.detector.queue, self.detector.queue_wander, self.repairer.normal]
+        other = copy.deepcopy(self, {id(part): part for part in [*shared, *self._shared()]})
+        if not follows:
+            other.repeats.last[:] = np.nan
+            forget_readings(other.repairer)
+            forget_recent_rows(other.detector)
+        return other
+
+    def _shared(self) -> list[object]:
+        return []
+
+    @abstractmethod
+    def _judge(self, X: Array, policy: Policy, stats: Array, cells: Array) -> None:
+        """Run the detector, and leave the peers' opinion in `cells[RESIDUAL]`."""
+
+    def _judge_warmup(self, rows: Array, policy: Policy, stats: Array, cells: Array) -> None:
+        self._judge(rows, policy, stats, cells)
+
+
+@storable("monitor.NarrowStages")
+class NarrowStages(Stages):
+    """Full covariance matrices: O(n²) a row."""
+
+    def __init__(self, n: int) -> None:
+        super().__init__(n, diagonal=False)
+        self.peers = new_peers(n)
+
+    def _judge(self, X: Array, policy: Policy, stats: Array, cells: Array) -> None:
+        detect(self.detector, X, *policy, stats, cells[BLAME], cells[EXPECTED])
+        consult_peers(self.peers, X, policy[2], cells[RESIDUAL])
+
+
+@storable("monitor.WideStages")
+class WideStages(Stages):
+    """A tracked subspace, and one variance per sensor for what it leaves over: O(n × rank)."""
+
+    def __init__(self, n: int, rank: int | None) -> None:
+        # The trackers bring in scikit-learn, a second of start-up that narrow tables need not pay.
+        from driftspan.trackers import RobustTracker
+
+        super().__init__(n, diagonal=True)
+        self.tracker = RobustTracker(rank)
+        self.level = np.full(n, np.nan)
+        self.n_levelled = np.zeros(1, np.int64)
+
+    def _shared(self) -> list[object]:
+        return [self.tracker]
+
+    def _judge(self, X: Array, policy: Policy, stats: Array, cells: Array) -> None:
+        self._judge_fit(X, policy, stats, cells, learn_subspace=policy[2])
+
+    def _judge_warmup(self, rows: Array, policy: Policy, stats: Array, cells: Array) -> None:
+        self.tracker.partial_fit(rows)
+        self._judge_fit(rows, policy, stats, cells, learn_subspace=False)
+
+    def _judge_fit(
+        self, X: Array, policy: Policy, stats: Array, cells: Array, *, learn_subspace: bool
+    ) -> None:
+        fit = self.tracker.track(X) if learn_subspace else self.tracker.decompose(X)
+        cells[RESIDUAL] = normal = fit.low_rank
+        # Sensors that agree on an absurd state leave no residual, so the fit is held to its range.
+        inside = np.sqrt(fit.rank)
+        kept = np.fmin(1, (inside + 4) / np.maximum(fit.distance_in, 1))
+        _hold_in_range(normal, kept, self.level, self.n_levelled, policy[2])
+        detect(self.detector, X - normal, *policy, stats, cells[BLAME], cells[EXPECTED])
+        cells[EXPECTED] += normal
+        n_seen = np.maximum(np.count_nonzero(~np.isnan(X), axis=1), 1)
+        stats[:, DISTANCE_OFF] = fit.distance_off / np.sqrt(n_seen)
+        stats[:, DISTANCE_IN] = fit.distance_in / inside
+
+
+@kernel
+def _hold_in_range(fit: Array, kept: Array, level: Array, count: Array, learning: bool) -> None:
+    """Keep only a share of each row's distance from the running `level`."""
+    for t in range(len(fit)):
+        count[0] += learning
+        rate = learning / min(max(count[0], 1), _LEVEL_MEMORY)
+        for j in range(len(level)):
+            centre = fit[t, j] if np.isnan(level[j]) else level[j]
+            if kept[t] < 1:
+                fit[t, j] = centre + kept[t] * (fit[t, j] - centre)
+            level[j] = centre + rate * (fit[t, j] - centre)
+
+
+def without_wild_cells(rows: Array) -> Array:
+    """Hide the cells far outside their column's bulk: nothing else guards the first rows."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "All-NaN", RuntimeWarning)
+        distance = np.abs(rows - np.nanmedian(rows, axis=0))
+        bulk = np.nanquantile(distance, 0.75, axis=0)
+    return np.where((distance > _WILD * bulk) & (bulk > 0), np.nan, rows)

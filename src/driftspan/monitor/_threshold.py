@@ -1,0 +1,117 @@
+"""The alarm threshold, from a fading histogram of scores that serves any false-alarm rate."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.kernels.jit import kernel
+from driftspan.state import storable
+
+# Bins are even in asinh(score / _FINE), because a wide table's scores crowd around zero.
+_N_BINS = 1024
+_FINE = 0.02
+_BINS_PER_UNIT = 64.0
+_MEMORY = 5000.0
+# Only the start of an alarm is counted, and only once it is over. Counted whole, a fault would
+# lift the threshold above itself; not counted at all, ordinary bursts would never be allowed for.
+_ROWS_COUNTED = 20
+# Unless long runs are the stream's habit, one episode uses at most this share of the false alarms.
+_EPISODE_SHARE = 0.75
+_LARGEST_EXCESS = 1.5
+_CAUTION = 4.0
+
+_TALLY = np.dtype(
+    [("n_held", "i8"), ("n_new", "i8")]
+    + [(name, "f8") for name in ("count", "sum", "squares", "trend", "jitter", "slowness")]
+    + [("rate", "f8"), ("level", "f8")]
+)
+
+
+@storable("monitor.Threshold")
+class Threshold(NamedTuple):
+    """`tally` holds the moments of quiet scores, and the threshold `level` in force for `rate`."""
+
+    histogram: Array
+    held: Array
+    tally: Array
+
+
+def new_threshold() -> Threshold:
+    """A threshold that has seen no scores."""
+    tally = np.zeros(1, _TALLY)
+    tally["level"] = np.inf
+    return Threshold(np.zeros(_N_BINS), np.zeros(_ROWS_COUNTED, np.int64), tally)
+
+
+@kernel
+def record(threshold: Threshold, score: float, alarm: bool, in_episode: bool) -> None:
+    """Count a row's score."""
+    tally = threshold.tally[0]
+    position = math.asinh(min(score, tally["level"] + _LARGEST_EXCESS) / _FINE)
+    slot = int(max(0.0, min(_N_BINS - 1.0, position * _BINS_PER_UNIT + _N_BINS / 2)))
+    if not alarm:
+        threshold.histogram[slot] += 1
+        tally["n_new"] += 1
+        tally["count"] += 1
+        tally["sum"] += score
+        tally["squares"] += score * score
+        tally["trend"] += 0.1 * (score - tally["trend"])
+        tally["jitter"] += (score - tally["trend"]) ** 2
+    elif tally["n_held"] < _ROWS_COUNTED:
+        threshold.held[tally["n_held"]] = slot
+        tally["n_held"] += 1
+    if not in_episode and tally["n_held"]:
+        allowed = _EPISODE_SHARE * tally["rate"] * tally["count"] + 10 * tally["slowness"]
+        weight = min(1.0, allowed / tally["n_held"])
+        for k in range(tally["n_held"]):
+            threshold.histogram[threshold.held[k]] += weight
+        tally["n_held"] = 0
+
+
+@kernel
+def fade(threshold: Threshold, age: int) -> None:
+    """Make room for the new scores. A young model's scores are soon out of date."""
+    tally, histogram = threshold.tally[0], threshold.histogram
+    keep = math.exp(-tally["n_new"] / min(max(_MEMORY, 10 / tally["rate"]), age / 4 + 1))
+    tally["n_new"] = 0
+    for slot in range(_N_BINS):
+        histogram[slot] = histogram[slot] * keep if histogram[slot] > 1e-30 else 0.0
+    tally["count"] *= keep
+    tally["sum"] *= keep
+    tally["squares"] *= keep
+    tally["jitter"] *= keep
+
+
+@kernel
+def set_level(threshold: Threshold, rate: float) -> None:
+    """Put the threshold where a share `rate` of ordinary rows will pass it."""
+    tally, histogram = threshold.tally[0], threshold.histogram
+    tally["rate"], total = rate, 0.0
+    for slot in range(_N_BINS):
+        total += histogram[slot]
+    if tally["count"] < 1:
+        return
+    reachable = max(rate, 1 / total)
+    level = _upper_quantile(histogram, reachable * total)
+    if reachable > rate:
+        # Too few scores for this rate: extend the tail as an exponential.
+        decade = level - _upper_quantile(histogram, min(10.0, total / 2))
+        level += decade * math.log10(reachable / rate)
+    # Scores that move slowly hold few independent samples, and have not shown their range yet.
+    variance = max(tally["squares"] / tally["count"] - (tally["sum"] / tally["count"]) ** 2, 0.0)
+    slowness = max(variance * tally["count"] / (tally["jitter"] + 1e-300) - 1.3, 0.0)
+    tally["slowness"] = slowness
+    level += _CAUTION * math.sqrt(variance) * min(0.3, 10 * slowness / total)
+    tally["level"] = max(level, 1e-3)
+
+
+@kernel
+def _upper_quantile(histogram: Array, above: float) -> float:
+    slot = _N_BINS - 1
+    while slot > 0 and histogram[slot] < above:
+        above -= histogram[slot]
+        slot -= 1
+    position = slot + 1 - above / max(histogram[slot], above)
+    return _FINE * math.sinh((position - _N_BINS / 2) / _BINS_PER_UNIT)
