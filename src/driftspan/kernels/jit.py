@@ -41,14 +41,16 @@ def kernel(function: _Function) -> _Function:
 
 @cache
 def _fingerprint(module_name: str) -> str:
-    """Hash a module's source with that of every kernel it imports.
+    """Hash a module's source with the kernels and constants that it imports.
 
-    Numba's own cache misses a change to the options or to a callee in another file.
+    Numba's own cache misses a change to the options or to another file.
     """
     module = sys.modules[module_name]
     callees = {value.__module__ for value in vars(module).values() if is_jitted(value)}
     digest = hashlib.sha256(Path(__file__).read_bytes())
     digest.update(Path(str(module.__file__)).read_bytes())
+    constants = [item for item in vars(module).items() if isinstance(item[1], int | float)]
+    digest.update(repr(constants).encode())
     for callee in sorted(callees - {module_name}):
         digest.update(_fingerprint(callee).encode())
     return digest.hexdigest()[:16]

@@ -30,7 +30,8 @@ class BatchFit(NamedTuple):
     loadings: Array  # (rank, n_features)
     scale: Array  # 0 for a feature that was never observed
     evidence: Array  # per feature: the cells that its loadings rest on
-    coefficients: Array  # (accepted rows, rank)
+    covariance: Array  # of the coefficients
+    n_rows: float  # accepted rows
     features: Array  # the feature table, with the quantisation and floors filled in
 
 
@@ -66,7 +67,10 @@ def fit_batch(rows: Array, rank: int | None, center: bool, rng: np.random.Genera
     features[LEAST_SCALE] = 1e-7 * np.where(scale > 0, scale, typical)
     unseen = np.isnan(scale)
     scale = np.where(unseen, 0, np.maximum(scale, features[LEAST_SCALE]))
-    return BatchFit(mean, loadings, scale, evidence, coefficients[weights > 0], features)
+    accepted = coefficients[weights > 0]
+    n_rows = max(len(accepted), 1)
+    covariance = accepted.T @ accepted.conj() / n_rows
+    return BatchFit(mean, loadings, scale, evidence, covariance, n_rows, features)
 
 
 def _without_stalls(rows: Array) -> Array:

@@ -18,7 +18,6 @@ from driftspan.state import storable
 (
     SCALE,  # the noise deviation, in the data's units; 0 until the feature has been observed
     INVERSE_SCALE,
-    LEAST_SCALE,  # a floor that stays, even if the feature settles at exactly 0
     SCALE_EVIDENCE,  # the number of rows that the scale rests on
     LEVERAGE,
     VARIANCE,  # signal plus noise
@@ -28,11 +27,15 @@ from driftspan.state import storable
     REFUSED,  # rejections since the last upkeep
     STREAK,  # rejections since the feature last fitted
     ENERGY,  # the squared size that `momentum` would have if corrections were independent
+    LEAST_SCALE,  # a floor that stays, even if the feature settles at exactly 0
+    HIGH_SCALE,  # a slow running upper quantile of the scale
     LEAST_STEP,  # the smallest change seen between consecutive readings
     MOVES,  # how many such changes
     TIES,  # how many consecutive readings were equal
-) = range(15)
-N_FEATURE_ROWS = 15
+) = range(16)
+N_FEATURE_ROWS = 16
+# What stays true of a sensor when the subspace changes.
+LASTING = slice(LEAST_SCALE, TIES + 1)
 
 # Layers of `matrices`.
 (

@@ -6,9 +6,11 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel
+from driftspan.kernels.running import step_quantile
 from driftspan.trackers.robust._layout import (
     EVIDENCE,
     GAINED,
+    HIGH_SCALE,
     LEAST_SCALE,
     LEAST_STEP,
     LEVERAGE,
@@ -26,6 +28,9 @@ _LONGEST_SCALE_MEMORY = 1000.0
 # A feature that is rejected on this many rows running has changed for good.
 _LONGEST_STREAK = 100
 _LEAST_MOVES = 4
+# A sensor that is calm at night is as noisy by day as ever. So its scale stays above a share of
+# its own upper quantile, which moves by at most this much of itself per row.
+_CALM, _HIGH_QUANTILE, _HIGH_RATE = 0.5, 0.95, 0.02
 
 
 @kernel
@@ -52,7 +57,7 @@ def scale_floors(features: Array, mean: Array, spread: Array, out: Array) -> Non
         floor = 2 * precision * size + max(100 * precision, 1e-7) * spread[j]
         quantised = (features[TIES, j] > 0) & (features[MOVES, j] >= _LEAST_MOVES)
         rounding = features[LEAST_STEP, j] / np.sqrt(12) if quantised else 0.0
-        out[j] = max(floor, rounding, features[LEAST_SCALE, j])
+        out[j] = max(floor, rounding, features[LEAST_SCALE, j], _CALM * features[HIGH_SCALE, j])
 
 
 @kernel
@@ -99,6 +104,11 @@ def revise_scales(
         new = new if new < 1e-3 * np.finfo(features.dtype).max else old
         growth = (new / old) ** 2 if old > 0 else 1.0
         features[SCALE, j], changes[j] = new, 1 / np.sqrt(growth)
+        high = max(features[HIGH_SCALE, j], 0.01 * new)
+        step = _HIGH_RATE * (features[GAINED, j] + features[REFUSED, j]) * high
+        features[HIGH_SCALE, j] = min(
+            step_quantile(high, new, _HIGH_QUANTILE, step), max(high, new)
+        )
         # Rows learnt under other noise count by their precision. A scale that keeps falling
         # also sheds its own past, so that it lands quickly.
         features[EVIDENCE, j] = min(features[EVIDENCE, j] * growth, 1e15)

@@ -10,11 +10,17 @@ from driftspan.trackers.robust._layout import (
     DIRECTION,
     ENERGY,
     EVIDENCE,
+    GAINED,
+    LASTING,
+    LEAST_SCALE,
     N_MATRICES,
     RECENT,
+    REFUSED,
     SCALARS,
     SCALE,
     SCALE_EVIDENCE,
+    SQUARES,
+    STREAK,
     RobustState,
 )
 from driftspan.trackers.robust._upkeep import prepare
@@ -50,21 +56,37 @@ def from_batch(
     fit: BatchFit, window: Array, scalars: Array, rng: np.random.Generator
 ) -> RobustState:
     """A state that knows nothing but this fit."""
-    (n_rows, rank), features, clock = fit.coefficients.shape, fit.features, scalars[0]
+    rank, features, clock = len(fit.loadings), fit.features, scalars[0]
     features[SCALE], features[EVIDENCE] = fit.scale, fit.evidence
+    features[[GAINED, SQUARES, REFUSED, STREAK, ENERGY]] = 0
     features[SCALE_EVIDENCE] = np.maximum(0.5 * (fit.evidence - rank), 2)
     whitened = fit.loadings / np.where(fit.scale > 0, fit.scale, np.inf)
     # QR completes the basis where the rows had fewer directions than were asked for.
     columns, triangle = np.linalg.qr(whitened.T)
-    coefficients = fit.coefficients @ triangle.T
-    covariance = coefficients.T @ coefficients.conj() / max(n_rows, 1)
+    covariance = triangle @ fit.covariance @ triangle.conj().T
 
-    clock["memory"] = clock["age"] = max(n_rows, 1)
+    clock["memory"] = clock["age"] = fit.n_rows
     clock["wobble"] = 0.05 + 0.5 / np.sqrt(max(len(fit.mean) - rank, 1))
     for name in "horizon", "suspicion", "suspect_rows", "false_alarms", "last_rank_step":
         clock[name] = 0
     scout = gaussian(rng, fit.mean.shape, window.dtype)
     return _assemble(columns.T, covariance, fit.mean, features, scout, window, scalars)
+
+
+def as_batch(state: RobustState) -> BatchFit:
+    """What a state has learnt, in the data's units."""
+    features = state.features
+    # A feature that was never observed has no scale, yet the loadings must stay independent.
+    unit = np.maximum(features[SCALE], features[LEAST_SCALE]).astype(float)
+    return BatchFit(
+        mean=state.mean + state.basis[-1] * unit,
+        loadings=state.basis[:-1] * unit,
+        scale=features[SCALE],
+        evidence=features[EVIDENCE] + features[GAINED],
+        covariance=state.matrices[COVARIANCE, :-1, :-1],
+        n_rows=float(state.scalars["memory"][0]),
+        features=features,
+    )
 
 
 def restart(state: RobustState, rng: np.random.Generator) -> RobustState | None:
@@ -81,7 +103,15 @@ def restart(state: RobustState, rng: np.random.Generator) -> RobustState | None:
         clock["false_alarms"] += 1
         clock["suspect_rows"] = 0
         return None
-    return from_batch(fit, state.window, state.scalars, rng)
+    # A new subspace does not make a sensor quieter, whatever a few calm rows suggest.
+    old, features = state.features, fit.features
+    features[LASTING] = old[LASTING]
+    scale = np.where(fit.scale > 0, np.maximum(fit.scale, old[SCALE]), 0)
+    restarted = from_batch(fit._replace(scale=scale), state.window, state.scalars, rng)
+    features[SCALE_EVIDENCE] = np.where(
+        scale > fit.scale, old[SCALE_EVIDENCE], features[SCALE_EVIDENCE]
+    )
+    return restarted
 
 
 def _is_new(fit: BatchFit, state: RobustState) -> bool:

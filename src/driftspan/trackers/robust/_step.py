@@ -5,7 +5,14 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel
 from driftspan.kernels.linalg import cholesky_solve
-from driftspan.kernels.regression import LARGEST_VALUE, REJECTION_CUT, Fit, classify, robust_solve
+from driftspan.kernels.regression import (
+    LARGEST_VALUE,
+    REJECTION_CUT,
+    Fit,
+    classify,
+    robust_solve,
+    solve_kept,
+)
 from driftspan.kernels.running import step_quantile, update_covariance
 from driftspan.kernels.wide import abs2, add_outer, combine, project, weighted_gram
 from driftspan.trackers._result import CHANGED, DISTANCE_IN, DISTANCE_OFF, RANK, SCORE
@@ -100,6 +107,14 @@ def step_rows(
         variance = kept_squares / max(n_kept - rank, 1.0)
         level = np.sqrt(variance / (1 + min(reach / clock.memory, 3.0)))
         rejected = level > REJECTION_LEVEL or 2 * n_kept < n_observed
+        if rejected:
+            # At this noise level the prior counts for more, which keeps the fit in range.
+            firmer = np.empty_like(ridge)
+            for k in range(rank):
+                for m in range(rank):
+                    firmer[k, m] = ridge[k, m] * max(variance, 1.0)
+            if not sampled:
+                solve_kept(basis, gram, firmer, values, fit)
 
         _write_row(x, state.mean, basis, features, fit, rejected, low_rank[row], sparse[row])
         stats[row, SCORE] = np.sqrt((all_squares + inside) / max(n_observed, 1.0))

@@ -1,18 +1,19 @@
 """The estimator."""
 
+import copy
+from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.errors import check_count, check_number
+from driftspan.errors import InputError, check_count, check_number
 from driftspan.state import storable
 from driftspan.trackers._base import Tracker
 from driftspan.trackers._result import CHANGED, RANK
 from driftspan.trackers.robust import _revision
 from driftspan.trackers.robust._layout import (
-    COVARIANCE,
     GROW,
-    LEAST_SCALE,
     NOTHING,
     RESTART,
     SCALE,
@@ -20,6 +21,7 @@ from driftspan.trackers.robust._layout import (
     UPKEEP,
     RobustState,
 )
+from driftspan.trackers.robust._merge import merge_fits
 from driftspan.trackers.robust._step import step_rows
 from driftspan.trackers.robust._upkeep import upkeep
 
@@ -94,6 +96,27 @@ class RobustTracker(Tracker):
     def memory_(self) -> float:
         return float(self._usable()._state.scalars["memory"][0])
 
+    @classmethod
+    def merge(cls, trackers: Iterable[Self]) -> Self:
+        """One tracker from several that each learnt a shard of the same data.
+
+        A shard whose subspace or mean lies far from the majority's is left out, so that a corrupt
+        shard does not tilt the result. The trackers are not changed.
+        """
+        shards = [tracker._usable() for tracker in trackers]
+        layouts = {
+            (shard.n_features_in_, shard._dtype, tuple(getattr(shard, "feature_names_in_", ())))
+            for shard in shards
+        }
+        if len(layouts) != 1:
+            raise InputError("Expected one or more trackers with the same columns and data type.")
+        merged = copy.deepcopy(shards[-1])
+        fit = merge_fits([_revision.as_batch(shard._state) for shard in shards])
+        state = merged._state
+        merged._state = _revision.from_batch(fit, state.window, state.scalars, merged._generator(0))
+        merged.n_samples_seen_ = sum(shard.n_samples_seen_ for shard in shards)
+        return merged
+
     def _check_rank(self, n_features: int) -> None:
         if self.n_components is not None:
             super()._check_rank(n_features)
@@ -137,12 +160,8 @@ class RobustTracker(Tracker):
         return np.random.default_rng(seed)
 
     def _factors(self) -> tuple[Array, Array]:
-        state = self._state
-        # A feature that was never observed has no scale, yet the rows must stay independent.
-        scale = np.maximum(state.features[SCALE], state.features[LEAST_SCALE]).astype(float)
-        return state.basis[:-1] * scale, state.matrices[COVARIANCE, :-1, :-1]
+        fit = _revision.as_batch(self._state)
+        return fit.loadings, fit.covariance
 
     def _mean(self) -> Array:
-        state = self._state
-        mean: Array = state.mean + state.basis[-1] * state.features[SCALE]
-        return mean
+        return _revision.as_batch(self._state).mean

@@ -62,12 +62,13 @@ def upkeep(state: RobustState) -> int:
     keep = min(1.0, min(0.5 * clock.memory, _LONGEST_HORIZON) / clock.horizon)
     clock.horizon *= keep
     real = features.dtype.type
+    # A noisier feature takes smaller steps, and its past steps must not drown them.
     for j in range(len(changes)):
-        features[ENERGY, j] *= (real(keep) * changes[j]) ** 2
+        features[ENERGY, j] *= (real(keep) * changes[j] * min(changes[j], real(1))) ** 2
     for k in range(len(basis)):
         for j in range(len(changes)):
             basis[k, j] *= changes[j]
-            state.momentum[k, j] *= real(keep) * changes[j]
+            state.momentum[k, j] *= real(keep) * changes[j] * min(changes[j], real(1))
     prepare(state)
     return _review_rank(state) if clock.chooses_rank else NOTHING
 
@@ -152,8 +153,9 @@ def _forget(momentum_sizes: Array, features: Array, scalars: Array, size: int) -
     keep = clock.decay**clock.block_rows
     horizon = clock.horizon + clock.block_rows
     if clock.chooses_memory and count > 0:
-        lag = total / count - 1 - np.sqrt(2 / (count * size))
-        keep = max(np.exp(-3.0 * max(lag, 0.0) * clock.block_rows / horizon), 0.25)
+        lag = total / count - 1 - 0.5 * np.sqrt(2 / (count * size))
+        lag *= size / (size - 1)  # The mean's row dilutes the evidence of a turning basis.
+        keep = max(np.exp(-4.0 * max(lag, 0.0) * clock.block_rows / horizon), 0.25)
         keep = max(min(keep, _LONGEST_MEMORY / clock.memory), min(1, (8 + 2 * size) / clock.memory))
     clock.memory = max(keep * clock.memory, 1.0)
     for j in range(len(momentum_sizes)):
