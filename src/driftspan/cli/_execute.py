@@ -2,8 +2,11 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
+
+import typer
 
 from driftspan.cli._console import compile_notice, printable, progress_bar
 from driftspan.cli._options import RunFlags, TableFlags
@@ -31,6 +34,8 @@ def execute_tables(
 ) -> None:
     """Run a table job on each stream of the inputs. `make_job` must be picklable."""
     from driftspan.io.tables import TableFile, TableOptions
+    from driftspan.jobs import Settings
+    from driftspan.jobs.streams import Spread, expand_patterns, one_by_one, run_streams
 
     options = TableOptions(
         ignore=tuple(table.ignore or ()),
@@ -44,11 +49,32 @@ def execute_tables(
         sheet=table.sheet,
         by=table.by,
     )
-    execute(make_job(TableFile(inputs[0], options)), flags)
+    paths, is_pattern = expand_patterns(inputs)
+    files = [TableFile(path, options) for path in paths]
+    if len(files) == 1 and not is_pattern and table.by is None:
+        execute(make_job(files[0]), flags)
+        return
+
+    with ExitStack() as stack:
+        spread: Spread = one_by_one
+        if (table.jobs > 1 or table.scheduler) and not any(file.live for file in files):
+            from driftspan import cluster
+
+            spread = cluster.spread_over(
+                stack.enter_context(cluster.connect(table.jobs, table.scheduler))
+            )
+        stack.enter_context(compile_notice())
+        progress = stack.enter_context(progress_bar("streams", shown=flags.output is not None))
+        summary = run_streams(make_job, files, Settings(**asdict(flags)), spread, progress)
+    _print_summary(summary, flags)
+    if summary["failed"]:
+        raise typer.Exit(2)
 
 
 def _print_summary(summary: "Summary", flags: RunFlags) -> None:
-    lines = [summary.get("headline", "Done."), *summary.get("notes", ())]
+    # A pipe's columns were announced when it began.
+    was_announced = summary.get("input") == "standard input" and "columns_used" in summary
+    lines = [summary.get("headline", "Done."), *summary.get("notes", [])[was_announced:]]
     if flags.output:
         lines.append(f"Results in {flags.output}: {', '.join(summary['outputs'])}")
     # Without a folder, stdout carries the results themselves.

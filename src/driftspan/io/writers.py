@@ -19,7 +19,7 @@ from driftspan._types import Array
 from driftspan.errors import InputError
 from driftspan.io.parts import Parts
 from driftspan.io.tables import Block, Format, Layout, as_text
-from driftspan.io.tables._workbook import open_workbook
+from driftspan.io.tables._workbook import open_sheet, open_workbook
 
 Column = pl.Series | Array | Sequence[Any]
 
@@ -212,7 +212,8 @@ def _join_sheets(pieces: list[Path], target: Path, earlier: Path | None, form: F
 
 def _sheet_rows(pieces: list[Path], earlier: Path | None, form: Format) -> Iterator[Sequence[Any]]:
     if earlier:
-        yield from open_workbook(earlier).get_sheet_by_index(0).iter_rows()
+        workbook = open_workbook(earlier)
+        yield from open_sheet(workbook, workbook.sheet_names[0]).iter_rows()
     for piece in pieces:
         frame = pl.read_ipc(piece.read_bytes())
         if form.titles and not earlier and piece == pieces[0]:

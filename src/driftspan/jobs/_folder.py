@@ -36,6 +36,15 @@ def locked(guarded: Path, lock_file: Path) -> Iterator[None]:
 
 
 @contextmanager
+def guarded_state(state: Path) -> Iterator[None]:
+    """Lock a state file or folder, under whatever name it is reached."""
+    real = state.resolve()
+    real.parent.mkdir(parents=True, exist_ok=True)
+    with locked(state, real.with_name(f".{real.name}.lock")):
+        yield
+
+
+@contextmanager
 def occupied(folder: Path) -> Iterator[None]:
     """Create and lock an output folder. A new one that stays empty is removed again."""
     if folder.exists() and not folder.is_dir():
@@ -69,6 +78,15 @@ def refuse_overwrite(folder: Path, patterns: Iterable[str]) -> None:
     )
 
 
+def read_summary(folder: Path) -> dict[str, Any]:
+    """Return the summary that a command left in a folder, or nothing."""
+    with suppress(OSError, ValueError):
+        summary = json.loads((folder / SUMMARY).read_bytes())
+        if isinstance(summary, dict) and {"command", "version", "outputs"} <= summary.keys():
+            return summary
+    return {}
+
+
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
     with replacing(folder / SUMMARY) as path:
         path.write_text(json.dumps(plain(summary), indent=2) + "\n", encoding="utf-8")
@@ -81,10 +99,9 @@ def write_report(folder: Path, page: Page) -> None:
 
 def remove_stale_results(folder: Path, kept: Iterable[str]) -> None:
     """Remove the results that the folder's old summary lists and that were not replaced."""
-    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
-        listed = json.loads((folder / SUMMARY).read_bytes())["outputs"]
-        for name in {Path(name).name for name in listed} - {*kept, SUMMARY}:
-            (folder / name).unlink(missing_ok=True)
+    listed = read_summary(folder).get("outputs", ())
+    for name in {Path(name).name for name in listed} - {*kept, SUMMARY}:
+        (folder / name).unlink(missing_ok=True)
 
 
 def plain(value: Any) -> Any:

@@ -74,6 +74,7 @@ class Run:
         self.job = job
         self.settings = settings
         self.has_news = False
+        self._is_unsaved = False
         self._exclusive = exclusive
         self._cleanup = ExitStack()
         self._saved: dict[str, Any] = {}
@@ -93,9 +94,7 @@ class Run:
             elif output:
                 output.mkdir(parents=True, exist_ok=True)
             if state and self._exclusive:
-                state = state.resolve()
-                state.parent.mkdir(parents=True, exist_ok=True)
-                cleanup.enter_context(_folder.locked(state, state.with_name(f".{state.name}.lock")))
+                cleanup.enter_context(_folder.guarded_state(state))
             cleanup.callback(self._drop_uncommitted_parts)
             cleanup.callback(self.job.close)
             self._restore()
@@ -120,12 +119,15 @@ class Run:
             return
         self.job.step(block)
         self._consume(block)
-        self.has_news = True
+        self.has_news = self._is_unsaved = True
+        self.checkpoint_if_due()
+
+    def checkpoint_if_due(self) -> None:
         if time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
             self.checkpoint()
 
     def checkpoint(self) -> None:
-        if self.settings.state and self.has_news and self.job.flush():
+        if self.settings.state and self._is_unsaved and self.job.flush():
             self._save(finished=False)
 
     def finish(self) -> Summary:
@@ -247,7 +249,7 @@ class Run:
         save(job.model, self.settings.state.resolve(), notes={"checkpoint": checkpoint})
         if job.writes_files:
             job.parts.mark_checkpoint()
-        self._saved_at = time.monotonic()
+        self._saved_at, self._is_unsaved = time.monotonic(), False
 
     def _publish(self, output: Path, summary: Summary) -> None:
         job = self.job

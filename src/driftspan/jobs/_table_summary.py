@@ -14,7 +14,10 @@ _LOCATED_STRAYS = 100
 
 def count(tally: dict[str, Any], layout: Layout, block: Block, ready: Array) -> None:
     """Add a block to the counts."""
-    counts = tally.setdefault("table", {"warm_up": 0, "missing": 0, "strays": {}, "located": []})
+    counts = tally.setdefault(
+        "table", {"rows": 0, "warm_up": 0, "missing": 0, "strays": {}, "located": []}
+    )
+    counts["rows"] += len(block)
     counts["warm_up"] += int(np.count_nonzero(~ready))
     counts["missing"] += int(np.count_nonzero(np.isnan(block.values)))
     located = []

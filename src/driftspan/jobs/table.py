@@ -6,9 +6,10 @@ usually `judge` and `record`. It gets the row file, the per-cell files, live ans
 """
 
 import logging
+import re
 import sys
 from abc import abstractmethod
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -18,7 +19,7 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.errors import InputError, StateError
 from driftspan.io import writers
-from driftspan.io.tables import Block, Layout, Source, as_text
+from driftspan.io.tables import Block, Layout, Source, TableFile, as_text
 from driftspan.jobs import _table_summary
 from driftspan.jobs._job import Job, Summary
 
@@ -61,7 +62,7 @@ class TableJob(Job[Block]):
     def __init__(self, source: Source) -> None:
         super().__init__(source.name, live=source.live)
         self.source = source
-        self.emit = _print_lines
+        self.emit: Callable[[bytes], None] = print_lines
         self._held: list[tuple[Block, Answers, int]] = []
         self._order: list[int] | None = None
 
@@ -95,7 +96,7 @@ class TableJob(Job[Block]):
         expected = self.memory.get("sensors", [])
         self.layout = self.source.open(expected)
         self._follow(expected or self.layout.sensors)
-        if self.live and self.source.name == "standard input":
+        if self.live and isinstance(self.source, TableFile):
             _log.info(_table_summary.columns_note(self.layout))
 
     def adopt(self, model: Any) -> None:
@@ -188,7 +189,9 @@ class TableJob(Job[Block]):
                 row, column = gaps[0]
                 where = f"{self.layout.format.place} {block.lines[row]}"
                 place = f", {where}, column {self.layout.sensors[column]!r}"
-            raise InputError(f"{self.name}{place}: {error}") from error
+            # The model counts rows from the start of the block, which means nothing to the user.
+            cause = re.sub(r" in row \d+, column \d+", "", str(error))
+            raise InputError(f"{self.name}{place}: {cause}") from error
 
     def _release_held(self) -> None:
         held, self._held = self._held, []
@@ -257,6 +260,6 @@ def _select(answers: Answers, rows: slice, details: Any) -> Answers:
     )
 
 
-def _print_lines(lines: bytes) -> None:
+def print_lines(lines: bytes, /) -> None:
     sys.stdout.buffer.write(lines)
     sys.stdout.buffer.flush()

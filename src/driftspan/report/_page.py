@@ -67,12 +67,12 @@ class Page:
 
     def facts(self, facts: Mapping[str, object]) -> None:
         """Add a row of headline figures."""
-        self._items.append({"kind": "facts", "facts": {k: _show(v) for k, v in facts.items()}})
+        self._items.append({"kind": "facts", "facts": {k: show(v) for k, v in facts.items()}})
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         rows = list(rows)
         numeric = [any(isinstance(row[i], Real) for row in rows) for i in range(len(columns))]
-        cells = [[cell if isinstance(cell, Link) else _show(cell) for cell in row] for row in rows]
+        cells = [[cell if isinstance(cell, Link) else show(cell) for cell in row] for row in rows]
         self._items.append({"kind": "table", "columns": columns, "rows": cells, "numeric": numeric})
 
     def image(self, data: bytes, description: str, media_type: str = "image/png") -> None:
@@ -108,7 +108,8 @@ def _template() -> "Template":
     return Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("page.html")
 
 
-def _show(value: object) -> str:
+def show(value: object) -> str:
+    """Spell out a value for people: four digits, and a dash for nothing."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, Integral):

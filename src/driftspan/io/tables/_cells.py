@@ -35,7 +35,8 @@ MISSING_WORDS = frozenset(
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = (
     r"(?:[a-z]{3,9},? )?(?:\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/.] ?\d{1,2}[-/.] ?\d{2,4}"
-    rf"|\d{{1,2}}(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH}[-/ ,]*\d{{2,4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]\d{{1,2}}"
+    rf"|\d{{1,2}}(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH}[-/ ,]*\d{{2,4}}"
+    rf"|\d{{4}}[-/ ]{_MONTH}[-/ ]\d{{1,2}}"
     rf"|{_MONTH}[- ]+\d{{1,2}}(?:st|nd|rd|th)?(?:,? \d{{4}})?|{_MONTH} \d{{4}}|\d{{4}}-w?\d\d"
     r"|\d{4}年\d{1,2}月\d{1,2}日)"
 )
@@ -156,7 +157,7 @@ class Numbers:
             return math.nan
         if self.decimal is None and "," in cell and re.fullmatch(_EITHER_WAY, cell):
             raise InputError(
-                f"{self._name}: the comma in {cell!r} may be a decimal mark or may group thousands. "
+                f"{self._name}: the comma in {cell!r} may mark decimals or group thousands. "
                 "Say which with --decimal , or --decimal ."
             )
         return _number(cell, self.decimal)

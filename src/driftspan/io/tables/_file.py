@@ -55,7 +55,7 @@ class TableFile:
 
     def open(self, expected: Sequence[str] = ()) -> Layout:
         """Work out the format and the columns. Those in `expected` are sensors."""
-        with self._explaining_damage():
+        with explaining_damage(self.name):
             self._reader = self._choose_reader()
             self._layout = find_layout(self._reader, expected, self.live)
         return self._layout
@@ -64,7 +64,7 @@ class TableFile:
         """Yield the rows from the start, after `open`."""
         if self._text:
             self._text.release()
-        with self._explaining_damage():
+        with explaining_damage(self.name):
             yield from self._reader.read(self._layout.sensors, list(self._layout.left_out))
 
     def fraction(self) -> float | None:
@@ -94,10 +94,12 @@ class TableFile:
         is_json = _STARTS_AS_JSON.match(first.lstrip().partition("\n")[0])
         return (JsonLinesReader if is_json else DelimitedReader)(text, options)
 
-    @contextmanager
-    def _explaining_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except _DAMAGE as error:
-            cause = str(error).partition("\n")[0][:200]
-            raise InputError(f"{self.name} is damaged or cut short ({cause}).") from error
+
+@contextmanager
+def explaining_damage(name: str) -> Iterator[None]:
+    """Turn the complaints of the libraries that read a file into one message."""
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(f"{name} is damaged or cut short ({cause}).") from error

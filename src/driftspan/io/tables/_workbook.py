@@ -27,7 +27,11 @@ def open_workbook(path: Path) -> CalamineWorkbook:
             f"{MAX_UNPACKED_BYTES // 10**6} MB. Save it as CSV."
         )
     with path.open("rb") as file:
-        return CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+        return CalamineWorkbook.from_filelike(file)
+
+
+def open_sheet(workbook: CalamineWorkbook, name: str) -> CalamineSheet:
+    return workbook.get_sheet_by_name(name, load_merged_cells=False)
 
 
 class WorkbookReader(Reader):
@@ -41,9 +45,8 @@ class WorkbookReader(Reader):
         if len(workbook.sheet_names) > 1:
             self.notes.append(f"Read the sheet {self._sheet.name!r}.")
         # Numeric cells are spelt with a point here, whatever the workbook's language.
-        self.numbers = Numbers(name, options.decimal and "either", options.missing)
-        if options.decimal == ".":
-            self.numbers.decimal = "."
+        decimal = "either" if options.decimal == "," else options.decimal
+        self.numbers = Numbers(name, decimal, options.missing)
         self.format = Format("xlsx", ".xlsx", titles=head.title_of())
 
     def read(self, sensors: list[str], labels: list[str]) -> Generator[Block, None, None]:
@@ -59,14 +62,14 @@ class WorkbookReader(Reader):
         if wanted is not None:
             if wanted not in names:
                 raise InputError(f"{self.name} has no sheet {wanted!r}; it has {names}.")
-            return workbook.get_sheet_by_name(wanted)
-        tables = [sheet for sheet in map(workbook.get_sheet_by_name, names) if _holds_table(sheet)]
+            return open_sheet(workbook, wanted)
+        tables = [sheet for name in names if _holds_table(sheet := open_sheet(workbook, name))]
         if len(tables) > 1:
             raise InputError(
                 f"{self.name} has tables on several sheets: {[sheet.name for sheet in tables]}. "
                 "Choose one with --sheet."
             )
-        return tables[0] if tables else workbook.get_sheet_by_index(0)
+        return tables[0] if tables else open_sheet(workbook, names[0])
 
 
 def _holds_table(sheet: CalamineSheet) -> bool:
@@ -76,7 +79,7 @@ def _holds_table(sheet: CalamineSheet) -> bool:
 
 def _rows(sheet: CalamineSheet) -> Iterator[Row]:
     if sheet.height:
-        for number, values in enumerate(sheet.iter_rows(), 1):
+        for number, values in enumerate(sheet.iter_rows(preserve_errors=True), 1):
             cells = [
                 str(v).removesuffix(".0") if type(v) is float else str(v).strip() for v in values
             ]

@@ -1,0 +1,133 @@
+"""Where each of many streams keeps its files, and the index that lists them all."""
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from driftspan import __version__
+from driftspan.errors import DriftspanError
+from driftspan.io.tables import Source
+from driftspan.io.writers import csv_bytes
+from driftspan.jobs import _folder
+from driftspan.jobs._job import Settings, Summary
+from driftspan.jobs.table import TableJob
+from driftspan.report import Link, Page
+from driftspan.state import load_with_notes, replacing
+
+STREAM_LIST = "streams.csv"
+MakeJob = Callable[[Source], TableJob]
+
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,62}[A-Za-z0-9_-])?")
+# The index's own files, and the names that Windows keeps for devices.
+_RESERVED = re.compile(
+    r"summary\.json|report\.html|streams\.csv|(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.I
+)
+_LISTED_FAILURES = 20
+_LISTED_STREAMS = 2000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one stream ended: the numbers in its summary, or an error."""
+
+    stream: str
+    figures: dict[str, int | float] = field(default_factory=dict)
+    headline: str = ""
+    error: str | None = None
+
+    @classmethod
+    def of(cls, stream: str, summary: Summary) -> Self:
+        figures = {key: value for key, value in summary.items() if type(value) in (int, float)}
+        return cls(stream, figures, summary.get("headline", ""))
+
+    @classmethod
+    def failed(cls, stream: str, error: BaseException) -> Self:
+        is_explained = isinstance(error, DriftspanError | OSError)
+        return cls(stream, error=str(error) if is_explained else f"{type(error).__name__}: {error}")
+
+
+def file_name(stream: str) -> str:
+    """A name that is safe as a path: the stream's own if it is plain, else a slug and a hash."""
+    if _PLAIN_NAME.fullmatch(stream) and not _RESERVED.fullmatch(stream):
+        return stream
+    slug = re.sub(r"[^A-Za-z0-9]+", "_", stream).strip("_")[:40] or "stream"
+    return f"{slug}+{hashlib.sha256(stream.encode(errors='replace')).hexdigest()[:16]}"
+
+
+def settings_for(stream: str, settings: Settings) -> Settings:
+    name, output, state = file_name(stream), settings.output, settings.state
+    return replace(
+        settings, output=output and output / name, state=state and state / f"{name}.state"
+    )
+
+
+def saved_sensors(folder: Path | None) -> list[str]:
+    """The sensors of the models in a state folder, which they share when split from one table."""
+    for path in sorted(folder.glob("*.state")) if folder else ():
+        with suppress(DriftspanError, LookupError, TypeError):
+            return list(load_with_notes(path)[1]["checkpoint"]["memory"]["sensors"])
+    return []
+
+
+def write_index(
+    command: str, inputs: list[str], outcomes: Sequence[Outcome], settings: Settings
+) -> Summary:
+    """Return the summary of all the streams, and write it with their list and a report."""
+    failures = [outcome for outcome in outcomes if outcome.error]
+    rows = sum(outcome.figures.get("rows", 0) for outcome in outcomes)
+    summary: Summary = {
+        "command": command,
+        "version": __version__,
+        "inputs": inputs,
+        "state": settings.state and str(settings.state),
+        "headline": f"Finished {len(outcomes) - len(failures):,} of {len(outcomes):,} streams, "
+        f"with {rows:,} rows.",
+        "notes": [f"Failed: {o.stream}: {o.error}" for o in failures[:_LISTED_FAILURES]],
+        "rows": rows,
+        "streams": len(outcomes),
+        "failed": {outcome.stream: outcome.error for outcome in failures},
+    }
+    if (output := settings.output) is None:
+        return summary
+    columns: dict[str, Any] = {
+        "stream": [outcome.stream for outcome in outcomes],
+        "folder": [file_name(outcome.stream) for outcome in outcomes],
+    }
+    for key in dict.fromkeys(key for outcome in outcomes for key in outcome.figures):
+        figures = [outcome.figures.get(key) for outcome in outcomes]
+        has_fractions = any(isinstance(figure, float) for figure in figures)
+        columns[key] = [f if f is None or not has_fractions else float(f) for f in figures]
+    columns["error"] = [outcome.error for outcome in outcomes]
+    with replacing(output / STREAM_LIST) as path:
+        path.write_bytes(csv_bytes(columns))
+    _folder.remove_stale_results(output, [STREAM_LIST])
+    summary["outputs"] = [STREAM_LIST, _folder.SUMMARY, *[_folder.REPORT] * settings.report]
+    _folder.write_summary(output, summary)
+    if settings.report:
+        _folder.write_report(output, _index_page(summary, outcomes))
+    return summary
+
+
+def _index_page(summary: Summary, outcomes: Sequence[Outcome]) -> Page:
+    inputs = summary["inputs"]
+    subject = inputs[0] if len(inputs) == 1 else f"{len(inputs):,} files"
+    page = Page(f"driftspan {summary['command']}", subject, summary["headline"])
+    page.facts(
+        {"Streams": len(outcomes), "Failed": len(summary["failed"]), "Rows": summary["rows"]}
+    )
+    page.heading("Streams", f"Failures come first. {STREAM_LIST} has every stream and its figures.")
+    listed = sorted(outcomes, key=lambda outcome: outcome.error is None)[:_LISTED_STREAMS]
+    page.table(["Stream", "Rows", "Result"], [_index_row(outcome) for outcome in listed])
+    return page
+
+
+def _index_row(outcome: Outcome) -> list[object]:
+    name = outcome.stream or "(no name)"
+    if outcome.error:
+        return [name, None, f"Failed: {outcome.error}"]
+    link = Link(name, f"{file_name(outcome.stream)}/{_folder.REPORT}")
+    return [link, outcome.figures.get("rows"), outcome.headline]

@@ -1,0 +1,193 @@
+"""Many streams, each with its own model, state file and folder of results."""
+
+import glob
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from driftspan.errors import DriftspanError, InputError, StateError
+from driftspan.io.tables import Block, Layout, Source, TableFile
+from driftspan.io.tables.split import split
+from driftspan.jobs import _folder
+from driftspan.jobs._job import Settings, Summary
+from driftspan.jobs._live_streams import run_live_streams
+from driftspan.jobs._runner import Progress, run_job
+from driftspan.jobs._signals import Signals
+from driftspan.jobs._stream_index import (
+    STREAM_LIST,
+    MakeJob,
+    Outcome,
+    saved_sensors,
+    settings_for,
+    write_index,
+)
+from driftspan.state import load
+
+_REHEARSAL_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Task:
+    """One stream's job, which can be sent to another process and run there more than once."""
+
+    stream: str
+    make_job: MakeJob
+    source: Source
+    settings: Settings
+
+    def __call__(self) -> Outcome:
+        try:
+            return Outcome.of(self.stream, run_job(self.make_job(self.source), self.settings))
+        except Exception as error:  # One stream, however it fails, must not stop the others.
+            return Outcome.failed(self.stream, error)
+
+    def rehearse(self) -> None:
+        """Give a few rows to a model that is then dropped, so that its kernels get compiled."""
+        job, state = self.make_job(self.source), self.settings.state
+        with suppress(DriftspanError, OSError), closing(job.read()) as blocks:
+            job.open()
+            job.model = load(state) if state and state.exists() else job.create()
+            values = next(blocks).values
+            values = np.resize(values, (_REHEARSAL_ROWS, values.shape[1]))
+            job.learn(values)
+            job.judge(values)
+
+
+Spread = Callable[[Sequence[Task]], Iterable[Outcome]]
+"""Runs tasks, and yields their outcomes in any order."""
+
+
+def one_by_one(tasks: Sequence[Task]) -> Iterator[Outcome]:
+    return (task() for task in tasks)
+
+
+def expand_patterns(inputs: Sequence[str]) -> tuple[list[str], bool]:
+    """Return the paths that inputs name, and whether any input was a glob or a folder."""
+    paths: list[str] = []
+    is_pattern = False
+    for name in inputs:
+        is_folder = name != "-" and Path(name).is_dir()
+        if not is_folder and (Path(name).exists() or glob.escape(name) == name):
+            paths.append(name)
+            continue
+        pattern = str(Path(glob.escape(name), "*")) if is_folder else name
+        # Path.glob takes no absolute pattern.
+        matches = [p for p in glob.glob(pattern, recursive=True) if Path(p).is_file()]  # noqa: PTH207
+        if not matches:
+            raise InputError(f"No file matches {pattern}.")
+        paths += sorted(matches)
+        is_pattern = True
+    return list({os.path.normpath(path): path for path in paths}.values()), is_pattern
+
+
+def run_streams(
+    make_job: MakeJob,
+    files: Sequence[TableFile],
+    settings: Settings,
+    spread: Spread = one_by_one,
+    progress: Progress | None = None,
+) -> Summary:
+    """Run a job on each file or, if the files' options name a column `by`, on each device.
+
+    `settings.output` gets a folder for each stream, and `settings.state` is a folder too.
+    """
+    by, output, state = files[0].options.by, settings.output, settings.state
+    live = any(file.live for file in files)
+    if live and len(files) > 1:
+        raise InputError("A pipe cannot be read together with other inputs.")
+    if output is None and not live:
+        raise InputError("Name a folder for the results with -o DIR.")
+    if state and state.exists() and not state.is_dir():
+        raise StateError(f"{state} is a file; with many streams, --state names a folder.")
+    settings = replace(
+        settings, output=output and output.absolute(), state=state and state.resolve()
+    )
+    sample_job = make_job(files[0])
+    with ExitStack() as stack:
+        if output:
+            stack.enter_context(_folder.occupied(output))
+            carries_on = state and _folder.read_summary(output).get("state") == str(settings.state)
+            if not (settings.force or carries_on):
+                _folder.refuse_overwrite(output, [STREAM_LIST, *sample_job.outputs])
+        if state:
+            stack.enter_context(_folder.guarded_state(state))
+            state.mkdir(exist_ok=True)
+        if live:
+            assert by is not None
+            outcomes = run_live_streams(make_job, files[0], by, settings)
+        else:
+            stack.enter_context(Signals(patient=False))
+            sources = _sources(files, by, settings, stack)
+            outcomes = _run_all(make_job, sources, settings, spread, progress)
+        if len({outcome.error for outcome in outcomes}) == 1 and outcomes[0].error:
+            raise InputError(outcomes[0].error)
+        names = [file.name for file in files]
+        return write_index(sample_job.command, names, outcomes, settings)
+
+
+def _run_all(
+    make_job: MakeJob,
+    sources: dict[str, Source],
+    settings: Settings,
+    spread: Spread,
+    progress: Progress | None,
+) -> list[Outcome]:
+    tasks = []
+    for stream, source in sources.items():
+        own = settings_for(stream, settings)
+        if own.output and not (own.state or own.force):
+            # Checked here, since a task that a cluster repeats would trip over its own results.
+            _folder.refuse_overwrite(own.output, make_job(source).outputs)
+            own = replace(own, force=True)
+        tasks.append(Task(stream, make_job, source, own))
+    outcomes: dict[str, Outcome] = {}
+    for outcome in spread(tasks):
+        outcomes[outcome.stream] = outcome
+        if progress:
+            progress(len(outcomes), len(outcomes) / len(tasks))
+    return [outcomes[stream] for stream in sources]
+
+
+def _sources(
+    files: Sequence[TableFile], by: str | None, settings: Settings, stack: ExitStack
+) -> dict[str, Source]:
+    if by is None:
+        return dict(zip(_stream_names([file.name for file in files]), files, strict=True))
+    assert settings.output is not None
+    # Inside the output folder, which the workers of a cluster can reach.
+    folder = settings.output / ".streams"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    stack.callback(shutil.rmtree, folder, ignore_errors=True)
+    layout = files[0].open(saved_sensors(settings.state))
+    return dict(split(_all_blocks(files, layout), layout, by, folder))
+
+
+def _all_blocks(files: Sequence[TableFile], layout: Layout) -> Iterator[Block]:
+    yield from files[0].blocks()
+    for file in files[1:]:
+        own = file.open(layout.sensors)
+        if differing := {*own.sensors} ^ {*layout.sensors} | {*own.columns} ^ {*layout.columns}:
+            raise InputError(
+                f"{file.name} and {files[0].name} differ in the columns {sorted(differing)}. "
+                "With --by, all files need the same columns."
+            )
+        position = {name: index for index, name in enumerate(own.sensors)}
+        order = [position[name] for name in layout.sensors]
+        for block in file.blocks():
+            yield replace(block, values=block.values.take(order, axis=1))
+
+
+def _stream_names(paths: list[str]) -> list[str]:
+    """Name files by their stems or, if two stems are alike, by as much path as they need."""
+    stems = [Path(path.removesuffix(".gz")).stem for path in paths]
+    if len({stem.lower() for stem in stems}) == len(stems):
+        return stems
+    whole = [Path(path).absolute() for path in paths]
+    root = os.path.commonpath([path.parent for path in whole])
+    return [path.relative_to(root).as_posix() for path in whole]

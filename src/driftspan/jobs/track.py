@@ -1,0 +1,158 @@
+"""`driftspan track`: split each row of a table into its low-rank and sparse parts."""
+
+import inspect
+from dataclasses import dataclass, field
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import driftspan
+from driftspan._types import Array
+from driftspan.errors import InputError, check_choice
+from driftspan.io.tables import Block, Source
+from driftspan.jobs._job import Summary
+from driftspan.jobs.table import Answers, TableJob
+from driftspan.report import Page, Timeline
+from driftspan.report.track import fill_track_report
+
+METHODS = {
+    "robust": "RobustTracker",
+    "l1": "L1Tracker",
+    "grouse": "GROUSE",
+    "grasta": "baselines.GRASTA",
+    "petrels": "baselines.PETRELS",
+    "reprocs": "baselines.ReProCS",
+    "omogmf": "baselines.OMoGMF",
+    "fapi": "baselines.FAPI",
+}
+_WORST_ROWS = 20
+_BLAMED_SENSORS = 3
+
+
+@dataclass(frozen=True)
+class TrackerChoice:
+    """What the user asked for. Whatever is left open comes from the state file, or defaults."""
+
+    method: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    freeze: bool | None = None
+
+    def tracker_class(self) -> Any:
+        method = check_choice("--method", self.method or "robust", tuple(METHODS))
+        return attrgetter(METHODS[method])(driftspan)
+
+
+class TrackJob(TableJob):
+    command = "track"
+    outputs = ("scores.csv", "low_rank.*", "sparse.*", "components.npy")
+
+    def __init__(self, source: Source, choice: TrackerChoice) -> None:
+        super().__init__(source)
+        self._choice = choice
+
+    def create(self) -> Any:
+        if self._choice.freeze:
+            raise InputError("--freeze needs a model that has learnt: name its file with --state.")
+        cls = self._choice.tracker_class()
+        known = inspect.signature(cls).parameters
+        for option in self._choice.options.keys() - known.keys():
+            raise InputError(f"{cls.__name__} has no option {option}; it has {', '.join(known)}.")
+        return cls(**self._choice.options)
+
+    def adopt(self, model: Any) -> None:
+        choice = self._choice
+        kind = choice.tracker_class() if choice.method else driftspan.Tracker
+        self.check_options(model, kind, choice.options)
+        super().adopt(model)
+        if choice.freeze is not None:
+            (model.freeze if choice.freeze else model.unfreeze)()
+
+    def learn(self, values: Array) -> Answers:
+        try:
+            return _answers(self.model.track(values))
+        except InputError as error:
+            raise InputError(
+                str(error).replace("Use RobustTracker", "Use --method robust")
+            ) from error
+
+    def judge(self, values: Array) -> Answers:
+        return _answers(self.model.decompose(values))
+
+    def record(self, block: Block, answers: Answers, first_row: int) -> None:
+        if not self.writes_files:
+            return
+        tally, score = self.tally, answers.rows["score"]
+        rejected = answers.cells["sparse"] != 0
+        tally.setdefault("first_row", first_row)
+        tally["rejected"] = tally.get("rejected", 0) + rejected.sum(axis=0)
+        tally["changes"] = tally.get("changes", 0) + int(answers.rows["changed"].sum())
+        label = (lambda row: self.time_of(block, row)) if self.layout.times else None
+        Timeline(tally.setdefault("score", {})).add(score, label)
+        Timeline(tally.setdefault("rank", {})).add(answers.rows["rank"])
+
+        worst = tally.get("worst", [])
+        bar = worst[-1]["score"] if len(worst) == _WORST_ROWS else -np.inf
+        above = np.flatnonzero(score > bar)
+        scale = np.asarray(getattr(self.model, "noise_scale_", 1.0) if len(above) else 1.0)
+        for row in above[np.argsort(-score[above], kind="stable")[:_WORST_ROWS]].tolist():
+            worst.append(self._describe_row(block, answers, row, scale) | {"row": first_row + row})
+        tally["worst"] = sorted(worst, key=lambda row: (-row["score"], row["row"]))[:_WORST_ROWS]
+
+    def finish(self) -> None:
+        super().finish()
+        if self.writes_files:
+            with self.parts.whole("components.npy").open("wb") as file:
+                np.save(file, self.model.components_)
+
+    def summarize(self) -> Summary:
+        rank, method = self.model.n_components_, type(self.model).__name__
+        summary = {
+            "headline": f"{method} followed {self.tally['table']['rows']:,} rows of "
+            f"{len(self.layout.sensors):,} sensors, and ended at rank {rank}.",
+            "method": method,
+            "parameters": self.model.get_params(),
+            "rank": rank,
+            "rows_learnt": self.model.n_samples_seen_,
+        }
+        if self.writes_files:
+            summary["rejected_cells"] = int(self.tally["rejected"].sum())
+            summary["changes"] = self.tally["changes"]
+            summary["worst_rows"] = self.tally["worst"]
+        return summary | super().summarize()
+
+    def report(self, page: Page, summary: Summary, folder: Path) -> None:
+        fill_track_report(page, summary, self.tally, *self.model.principal_axes())
+
+    def _describe_row(
+        self, block: Block, answers: Answers, row: int, scale: Array
+    ) -> dict[str, Any]:
+        seen, expected = block.values[row], answers.cells["low_rank"][row]
+        rejected = answers.cells["sparse"][row] != 0
+        # Sensors differ in units, so each residual is set against that sensor's noise.
+        distance = np.nan_to_num(np.abs(seen - expected) / np.where(scale > 0, scale, 1), nan=-1)
+        ranked = np.lexsort((-distance, ~rejected))[:_BLAMED_SENSORS]
+        blamed = ranked[rejected[ranked]] if rejected.any() else ranked[:1]
+        return {
+            "score": float(answers.rows["score"][row]),
+            "time": self.time_of(block, row),
+            "sensors": [
+                {
+                    "name": self.layout.sensors[j],
+                    "seen": _real(seen[j]),
+                    "expected": _real(expected[j]),
+                }
+                for j in blamed
+            ],
+        }
+
+
+def _real(value: Any) -> float | str:
+    return f"{value:.4g}" if np.iscomplexobj(value) else float(value)
+
+
+def _answers(result: Any) -> Answers:
+    names = ("score", "distance_off", "distance_in", "rank", "changed")
+    rows = {name: np.ascontiguousarray(getattr(result, name)) for name in names}
+    return Answers(result.ready, rows, {"low_rank": result.low_rank, "sparse": result.sparse})
