@@ -53,7 +53,7 @@ def fit(
 
     Returns
     -------
-    A fitted model, which can go on tracking.
+    A fitted model. It can go on tracking, with the `half_life` that the shards had.
     """
     dask = import_extra("dask", "cluster")
     kind: Any = type(model)

@@ -71,7 +71,10 @@ class Page:
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         rows = list(rows)
-        numeric = [any(isinstance(row[i], Real) for row in rows) for i in range(len(columns))]
+        numeric = [
+            any(type(row[i]) is not bool and isinstance(row[i], Real) for row in rows)
+            for i in range(len(columns))
+        ]
         cells = [[cell if isinstance(cell, Link) else show(cell) for cell in row] for row in rows]
         self._items.append({"kind": "table", "columns": columns, "rows": cells, "numeric": numeric})
 

@@ -53,6 +53,8 @@ _COMMA_GROUPS = r"[+-]?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d+)?"
 _POINT_GROUPS = r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?"
 _SPACE_IN_NUMBER = re.compile(r"(?<=\d)[ '’\u00a0\u2009\u202f](?=\d{3}(?!\d))")
 _SYMBOLS = re.compile(r"(?<![^+-])[$€£¥]\s?|\s?(?:[%$€£¥]|°[CF]?)$")
+_ACCOUNTING_MINUS = re.compile(r"\((.+)\)|(.+)-")
+_OTHER_SIGNS = str.maketrans("−－＋．，０１２３４５６７８９", "--+.,0123456789")
 _LONGEST_VALUE = 64
 
 
@@ -93,7 +95,10 @@ def _number(cell: str, decimal: str | None) -> float | None:
     if len(cell) > _LONGEST_VALUE:
         return None
     if not _PLAIN.fullmatch(cell):
-        cell = _SPACE_IN_NUMBER.sub("", _SYMBOLS.sub("", cell.replace("−", "-")))
+        cell = cell.translate(_OTHER_SIGNS)
+        if negative := _ACCOUNTING_MINUS.fullmatch(cell):
+            cell = "-" + (negative[1] or negative[2])
+        cell = _SPACE_IN_NUMBER.sub("", _SYMBOLS.sub("", cell))
     if re.fullmatch(_EITHER_WAY, cell):
         groups = {".": ",", ",": "."}.get(decimal or "")
         if groups:

@@ -15,7 +15,7 @@ from python_calamine import CalamineError
 from driftspan.errors import InputError, check_choice
 from driftspan.io.tables._delimited import DelimitedReader
 from driftspan.io.tables._jsonl import JsonLinesReader
-from driftspan.io.tables._roles import find_layout
+from driftspan.io.tables._roles import find_layout, without_totals
 from driftspan.io.tables._text import Text
 from driftspan.io.tables._typed import NpyReader, ParquetReader
 from driftspan.io.tables._types import Block, Layout, Reader, TableOptions
@@ -65,7 +65,9 @@ class TableFile:
         if self._text:
             self._text.release()
         with explaining_damage(self.name):
-            yield from self._reader.read(self._layout.sensors, list(self._layout.left_out))
+            for block in self._reader.read(self._layout.sensors, list(self._layout.left_out)):
+                if kept := without_totals(block, self._layout):
+                    yield kept
 
     def fraction(self) -> float | None:
         return self._reader.fraction

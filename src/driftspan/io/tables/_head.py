@@ -111,6 +111,8 @@ def _is_caption(cells: list[str], kinds: list[Kind], expected: dict[int, Kind]) 
     if _is_dated(kinds, expected) and len(cells) > max(expected):
         return False
     in_place = [kinds[j] for j in expected if j < len(kinds)]
+    if Kind.TIME in expected.values() and Kind.NUMBER not in in_place:
+        return True
     return Kind.TEXT in in_place or (len(kinds) <= max(expected, default=0) and Kind.TEXT in kinds)
 
 

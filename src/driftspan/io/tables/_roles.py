@@ -26,6 +26,8 @@ _OFTEN_COUNTER = re.compile(r"(?:no|nr|seq|sequence|sample|record|step|frame|cou
 _CALENDAR = re.compile(r"year|month|day|hour|minute|second", re.I)
 # On a pipe one row decides, and these words there mark a sensor that has failed.
 _FAILURE = r"(?i)^(?:#.*|err.*|bad.*|fail.*|fault|invalid|offline|timeout|overflow|[<>].*)$"
+_TOTAL = r"(?i)^\s*(?:(?:grand |sub ?)?totals?|sum|average|mean|min|max|minimum|maximum):?\s*$"
+_TOTALS_NOTE = "Skipped rows of totals"
 _FEWEST_STEPS = 8
 
 TIME_ROLE, EMPTY, TEXT = "time", "empty", "text"
@@ -57,6 +59,26 @@ def find_layout(reader: Reader, expected: Sequence[str], live: bool) -> Layout:
         )
     times = [name for name, role in left_out.items() if role == TIME_ROLE]
     return Layout(columns, sensors, times, left_out, reader.format, reader.notes)
+
+
+def without_totals(block: Block, layout: Layout) -> Block:
+    """Drop rows that sum up the others: those with "Total" or the like for a time or a number."""
+    first = layout.columns[0]
+    if layout.left_out.get(first) in (None, TIME_ROLE, "counter", "identifier"):
+        column = block.labels.get(first, block.strays.get(first))
+    else:
+        column = block.labels[layout.times[0]] if layout.times else None
+        if column is not None and column.has_nulls() and block.labels[first].dtype == pl.String:
+            column = block.labels[first].set(column.is_not_null(), None)
+    if column is None or column.dtype != pl.String:
+        return block
+    is_total = column.str.contains(_TOTAL).fill_null(False).to_numpy()
+    if not is_total.any():
+        return block
+    if not any(note.startswith(_TOTALS_NOTE) for note in layout.notes):
+        where = f"{layout.format.place} {block.lines[is_total][0]}"
+        layout.notes.append(f"{_TOTALS_NOTE}, the first at {where}.")
+    return block[np.flatnonzero(~is_total)]
 
 
 def _named(reader: Reader, option: str, names: Sequence[str]) -> Sequence[str]:
