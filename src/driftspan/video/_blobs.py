@@ -23,12 +23,12 @@ def smooth_and_close(
     _blur(evidence, stride, spare)
     _blur(spare, 1, level)
     repeat_edges(level, stride)
-    _spread(level, 1, stride, 0, spare, level)
-    _spread(level, 1, stride, 255, spare, wide)
+    spread(level, 1, stride, 0, spare, level)
+    spread(level, 1, stride, 255, spare, wide)
     # A cell that looks like shadow belongs to the object if the object lies on both its sides.
-    _spread(level, 3, stride, 0, spare, level)
-    _spread(level, 3, stride, 255, spare, level)
-    _spread(level, 1, stride, 255, spare, level)
+    spread(level, 3, stride, 0, spare, level)
+    spread(level, 3, stride, 255, spare, level)
+    spread(level, 1, stride, 255, spare, level)
     for i in range(len(level)):
         level[i] = max(wide[i], min(level[i], changed[i])) & watched[i]
 
@@ -41,7 +41,7 @@ def _blur(plane: Array, step: int, out: Array) -> None:
 
 
 @kernel
-def _spread(plane: Array, step: int, stride: int, flip: int, spare: Array, out: Array) -> None:
+def spread(plane: Array, step: int, stride: int, flip: int, spare: Array, out: Array) -> None:
     """The maximum over 3 × 3 cells that lie `step` apart, or with `flip` 255 the minimum."""
     size, bits, jump = len(plane), np.uint8(flip), step * stride
     _maximum_of_three(plane, min(jump, size // 2), bits, spare)
@@ -108,28 +108,39 @@ def connect(runs: Array, stride: int) -> Array:
 
 
 @kernel
-def keep_objects(level: Array, stride: int, min_cells: int, buffer: Array) -> tuple[Array, int]:
-    """Erase the regions that are small or faint and fill the holes of the rest.
-
-    Returns the runs that remain, and the number of cells that they had before filling.
-    """
+def find_regions(
+    level: Array, stride: int, min_cells: int, buffer: Array
+) -> tuple[Array, Array, Array]:
+    """The runs, their roots as from `connect`, and by root the area: 0 if small or faint."""
     runs = find_runs(level, buffer)
     root = connect(runs, stride)
-    areas, sure = np.zeros(len(runs), np.int64), np.zeros(len(runs), np.int64)
+    areas, sure = np.zeros(len(runs), np.int64), np.zeros(len(runs), np.bool_)
     for run in range(len(runs)):
         region = root[run]
         areas[region] += runs[run, 1] - runs[run, 0]
         if not sure[region]:
             for i in range(runs[run, 0], runs[run, 1]):
                 sure[region] |= level[i] >= _SURE
+    for region in range(len(runs)):
+        if areas[region] < min_cells or not sure[region]:
+            areas[region] = 0
+    return runs, root, areas
+
+
+@kernel
+def keep_objects(
+    level: Array, runs: Array, root: Array, areas: Array, stride: int, buffer: Array
+) -> tuple[Array, int]:
+    """Erase the regions of area 0, and fill the holes of the rest.
+
+    Returns the runs that remain, and the number of cells that they had before filling.
+    """
     n_kept = 0
     for run in range(len(runs)):
-        if areas[root[run]] < min_cells or not sure[root[run]]:
-            areas[root[run]] = 0
+        n_kept += areas[run]
+        if areas[root[run]] == 0:
             for i in range(runs[run, 0], runs[run, 1]):
                 level[i] = 0
-        else:
-            n_kept += runs[run, 1] - runs[run, 0]
 
     # The gaps between runs are runs too. All that touch the border connect to the first gap,
     # and the rest are holes.

@@ -56,7 +56,7 @@ class EventFinder:
         self.min_frames = check_count("min_frames", min_frames)
         self.ongoing: Event | None = None
         self._n_moving = 0
-        self._was_moving = False
+        self._was_moving = self._was_changed = False
 
     def update(
         self, subtractor: BackgroundSubtractor, mask: Array, frame: int, time_s: float
@@ -69,7 +69,10 @@ class EventFinder:
             ended = self.finish()
         self._was_moving = len(boxes) > 0
         instant = (time_s, time_s, frame, frame, time_s, frame)
-        if subtractor.scene_changed_ or subtractor.lighting_changed_:
+        # A frozen model reports another scene at every frame that shows it.
+        is_new_scene = subtractor.scene_changed_ and not self._was_changed
+        self._was_changed = subtractor.scene_changed_
+        if is_new_scene or subtractor.lighting_changed_:
             kind = "scene_change" if subtractor.scene_changed_ else "lighting_change"
             ended.append(Event(kind, *instant, 0, 0, 0, mask.shape[1], mask.shape[0]))
         if len(boxes):

@@ -24,7 +24,7 @@ _CAP_Z = 8.0
 _SHADOW_RATIO, _GLOW_RATIO, _RATIO_MARGIN = 0.45, 1.1, 0.15
 _SHADOW_Z = 1.7
 # The gradients explain a shift only to first order; this share of it remains as error.
-_SHAKE_ERROR = 0.2
+_SHAKE_ERROR = 0.3
 # Cells from this level up may hold the fringe of an object, and are hardly learnt.
 _FRINGE = 85
 _COVERED_WEIGHT, _COVERED_NOISE_WEIGHT = 0.04, 0.05

@@ -39,9 +39,9 @@ class Grid:
         self.stride = self.n_columns + 2
         self.size = (self.n_rows + 2) * self.stride
 
-        skipped = np.zeros((self.n_rows, self.n_columns), bool)
+        skipped: Array = np.zeros((self.n_rows, self.n_columns), bool)
         if ignored is not None:
-            skipped = self._blocks(ignored).any(axis=(1, 3))
+            skipped = np.asarray(self._blocks(ignored).any(axis=(1, 3)))
         if skipped.all():
             raise InputError(
                 "The ignore mask covers the whole frame. White, or any value but 0, marks the "

@@ -9,8 +9,8 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel
-from driftspan.kernels.regression import Fit, robust_solve
-from driftspan.kernels.wide import weighted_gram
+from driftspan.kernels.regression import Fit, classify, robust_solve
+from driftspan.kernels.wide import combine, weighted_gram
 from driftspan.video._bands import CHUNK_ROWS
 from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE
 from driftspan.video._grid import ON
@@ -21,11 +21,13 @@ OFFSET, ACROSS, DOWN, FIRST, SECOND, GAIN = range(6)
 # Prior precisions, which settle what a flat picture leaves open.
 PRIORS = (0.025, 1.5, 1.5, 0.15, 0.15, 15.0)
 _PROBE_NOISE = 0.42
+_STARTING_CUT, _STARTING_SHARE = 1.5, 0.4
 _CLIPPED = 253
 # Coefficients of the learnt images below about this many grey levels are mostly noise.
 _QUIET_ENERGY = 8.0
 # Beyond this energy the picture is in another light, and corrections go to the learnt images.
 _OTHER_LIGHT_ENERGY = 25.0
+_WIDEST_SPREAD = 10
 _RETURN_Z = 3.0
 NO_VALUE = -1e4
 
@@ -36,6 +38,7 @@ def fit_probes(
     images: Array,
     noise: Array,
     level: Array,
+    previous: Array,
     probes: Array,
     stride: int,
     design: Array,
@@ -65,8 +68,17 @@ def fit_probes(
         design[GAIN + channel, j] = weight * mean
         usable = value <= _CLIPPED and not (trust_mask and level[i] >= ON)
         values[j] = weight * (value - mean) if usable else np.nan
-        fit.kept[j] = usable
         channel = channel + 1 if channel + 1 < n_channels else 0
+    # Least squares on all probes could be dragged beyond repair by a new object. So start from
+    # those that the last coefficients still explain, unless they are few: the light has changed.
+    combine(previous, design, fit.fitted)
+    classify(values, fit.fitted, _STARTING_CUT, fit.kept)
+    n_kept = n_usable = f32(0)
+    for j in range(len(probes)):
+        n_kept += fit.kept[j]
+        n_usable += f32(values[j] == values[j])
+    if n_kept < _STARTING_SHARE * n_usable:
+        classify(values, fit.fitted, np.inf, fit.kept)
     gram = np.empty((rank, rank))
     weighted_gram(design, design[rank + 1], gram, fit.masked)
     deviation = robust_solve(design, gram, ridge, values, _PROBE_NOISE, fit)
@@ -172,49 +184,53 @@ def noise_from_quartiles(ranked: Array, count: int, noise: Array) -> None:
         high = ranked[3 * count // 4, channel]
         for i in range(len(luma)):
             spread = share * min(f32(high[i]) - f32(middle[i]), f32(middle[i]) - f32(low[i]))
+            # A wider spread is more likely a slow object than noise; true noise grows later.
+            spread = min(spread, share * f32(_WIDEST_SPREAD))
             luma[i] += f32(1.5) * spread
             chroma[i] += f32(0.5) * spread
 
 
 @kernel
 def absorb(
-    runs: Array, cells: Array, expected: Array, coefficients: Array, images: Array, former: Array
-) -> None:
-    """Make the background show these cells as they are now, and remember what it showed."""
-    a, b = coefficients[FIRST], coefficients[SECOND]
-    share = 1 / (_OTHER_LIGHT_ENERGY + a * a + b * b)
-    for channel in range(len(cells)):
-        mean_step = share * _OTHER_LIGHT_ENERGY / max(0.25, 1 + coefficients[GAIN + channel])
-        for run in range(len(runs)):
-            for i in range(runs[run, 0], runs[run, 1]):
-                error = cells[channel, i] - expected[channel, i]
-                former[channel, i] = images[0, channel, i]
-                images[0, channel, i] += mean_step * error
-                images[1, channel, i] += share * a * error
-                images[2, channel, i] += share * b * error
-
-
-@kernel
-def restore(
     runs: Array,
     cells: Array,
     expected: Array,
     units: Array,
     coefficients: Array,
-    mean: Array,
+    images: Array,
     former: Array,
 ) -> None:
-    """Bring back the former background wherever a masked cell shows it again."""
+    """Make the background show these cells as they are now, and remember what it showed."""
+    a, b = coefficients[FIRST], coefficients[SECOND]
+    share = 1 / (_OTHER_LIGHT_ENERGY + a * a + b * b)
     for run in range(len(runs)):
         for i in range(runs[run, 0], runs[run, 1]):
-            if former[0, i] == NO_VALUE:
-                continue
-            worst = 0.0
+            differs = False
             for channel in range(len(cells)):
-                change = (former[channel, i] - mean[channel, i]) * (
-                    1 + coefficients[GAIN + channel]
-                )
-                worst = max(worst, abs(cells[channel, i] - expected[channel, i] - change))
-            if worst < _RETURN_Z * units[i]:
-                for channel in range(len(cells)):
-                    mean[channel, i], former[channel, i] = former[channel, i], NO_VALUE
+                differs |= abs(cells[channel, i] - expected[channel, i]) > _RETURN_Z * units[i]
+            for channel in range(len(cells)):
+                error = share * (cells[channel, i] - expected[channel, i])
+                if differs:
+                    former[channel, i] = images[0, channel, i]
+                gain = max(0.25, 1 + coefficients[GAIN + channel])
+                images[0, channel, i] += _OTHER_LIGHT_ENERGY / gain * error
+                images[1, channel, i] += a * error
+                images[2, channel, i] += b * error
+
+
+@kernel
+def restore(
+    cells: Array, expected: Array, units: Array, coefficients: Array, mean: Array, former: Array
+) -> None:
+    """Bring back the former background wherever it fits and the present one does not."""
+    for i in range(len(units)):
+        if former[0, i] == NO_VALUE:
+            continue
+        present = past = 0.0
+        for channel in range(len(cells)):
+            error, gain = cells[channel, i] - expected[channel, i], 1 + coefficients[GAIN + channel]
+            present = max(present, abs(error))
+            past = max(past, abs(error - gain * (former[channel, i] - mean[channel, i])))
+        if past < _RETURN_Z * units[i] < present and 2 * past < present:
+            for channel in range(len(cells)):
+                mean[channel, i], former[channel, i] = former[channel, i], NO_VALUE

@@ -55,8 +55,8 @@ class LowRankBackground:
         grid = work.grid
         probes = grid.probes[self.n_frames % len(grid.probes)]
         work.misfit, work.brightness = low_rank.fit_probes(
-            work.cells, self.images, self.noise, self.level, probes, grid.stride,
-            work.design, work.ridge, work.fit,
+            work.cells, self.images, self.noise, self.level, self.coefficients, probes,
+            grid.stride, work.design, work.ridge, work.fit,
         )  # fmt: skip
         coefficients = work.fit.coefficients
         work.shake = math.hypot(coefficients[low_rank.ACROSS], coefficients[low_rank.DOWN])
@@ -137,21 +137,20 @@ class LowRankBackground:
             self.reviewed_green, self.stillness, self.covered_s,
         )  # fmt: skip
         self.unreviewed_s = 0.0
+        low_rank.restore(
+            work.cells, work.expected, units, self.coefficients, self.images[0], self.former
+        )
         if not len(work.runs):
             return
         for plane in work.expected:
             repeat_edges(plane, grid.stride)
         joining = find_background(
             work.cells, work.expected, work.level, self.stillness, self.covered_s,
-            self.absorb_after_s, grid.stride, work.review_buffer, work.scratch[0],
+            self.absorb_after_s, grid.watched, grid.stride, work.review_buffer, work.scratch,
         )  # fmt: skip
         low_rank.absorb(
-            joining, work.cells, work.expected, self.coefficients, self.images, self.former
+            joining, work.cells, work.expected, units, self.coefficients, self.images, self.former
         )
-        low_rank.restore(
-            work.runs, work.cells, work.expected, units, self.coefficients,
-            self.images[0], self.former,
-        )  # fmt: skip
 
 
 @storable("video.TrackerBackground")

@@ -11,7 +11,7 @@ from driftspan._types import Array
 from driftspan.errors import InputError, check_count, check_number
 from driftspan.state import Freezable, storable
 from driftspan.video._bands import on_bands
-from driftspan.video._blobs import bounding_boxes, keep_objects, smooth_and_close
+from driftspan.video._blobs import bounding_boxes, find_regions, keep_objects, smooth_and_close
 from driftspan.video._evidence import compare, weigh
 from driftspan.video._grid import (
     MAX_CELL_PX,
@@ -25,6 +25,7 @@ from driftspan.video._grid import (
 from driftspan.video._models import LowRankBackground, TrackerBackground
 from driftspan.video._region import check_region, ignored_pixels
 from driftspan.video._scene import SceneWatch
+from driftspan.video._sway import drop_sway
 from driftspan.video._workspace import Workspace
 
 if TYPE_CHECKING:
@@ -62,7 +63,8 @@ class BackgroundSubtractor(Freezable):
     Attributes
     ----------
     scene_changed_ : bool
-        Whether the last frame made the model start again, as after a pan or a cut.
+        Whether the last frame made the model start again, as after a pan or a cut; if frozen,
+        whether it showed another scene.
     lighting_changed_ : bool
         Whether a quick change of the overall brightness showed at the last frame.
     n_frames_seen_ : int
@@ -278,7 +280,9 @@ class BackgroundSubtractor(Freezable):
         )
         area = self.min_area_px
         min_cells = _MIN_CELLS if area is None else -(-area // grid.cell_px**2)
-        work.runs, work.n_covered = keep_objects(work.level, stride, min_cells, work.run_buffer)
+        regions = find_regions(work.level, stride, min_cells, work.run_buffer)
+        drop_sway(*regions, work.cells, work.expected, model.noise[0], stride)
+        work.runs, work.n_covered = keep_objects(work.level, *regions, stride, work.run_buffer)
 
     def _learn(
         self,

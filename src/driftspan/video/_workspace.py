@@ -19,7 +19,7 @@ class Workspace:
         self.comparison = grid.planes(N_PLANES)
         self.weights = grid.planes(1)[0]
         self.evidence, self.changed, self.level = np.zeros((3, grid.size), np.uint8)
-        self.scratch = np.zeros((2, grid.size), np.uint8)
+        self.scratch = np.zeros((3, grid.size), np.uint8)
         self.run_buffer, self.review_buffer = np.empty((2, grid.size + 1), np.int32)
         self.runs = np.zeros((0, 2), np.int32)
         self.n_covered = 0

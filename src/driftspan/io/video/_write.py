@@ -1,0 +1,92 @@
+"""Encode frames on a thread of their own, and join the parts of a video."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+
+from driftspan._types import Array
+
+_MILLISECOND = Fraction(1, 1000)
+_MOST_WAITING = 4
+
+
+class VideoWriter:
+    """One Matroska file: grey images go in losslessly as FFV1, and BGR images as H.264."""
+
+    def __init__(self, path: Path, frame_rate: float) -> None:
+        self._container = av.open(f"file:{path}", "w", format="matroska")
+        self._rate = Fraction(frame_rate).limit_denominator(1001) or _MILLISECOND
+        self._stream: av.VideoStream | None = None
+        self._worker = ThreadPoolExecutor(1, "driftspan-encode")
+        self._waiting: deque[Future[None]] = deque()
+
+    def write(self, make_image: Callable[[], Array], time_ms: int) -> None:
+        """Queue a frame; times must increase. `make_image` runs on the encoder's thread."""
+        while len(self._waiting) >= _MOST_WAITING:
+            self._waiting.popleft().result()
+        self._waiting.append(self._worker.submit(self._encode, make_image, time_ms))
+
+    def close(self) -> None:
+        """Finish the file, or raise what went wrong with it."""
+        self._worker.shutdown()
+        with self._container:
+            while self._waiting:
+                self._waiting.popleft().result()
+            if self._stream:
+                self._container.mux(self._stream.encode(None))
+
+    def _encode(self, make_image: Callable[[], Array], time_ms: int) -> None:
+        image = make_image()
+        if image.ndim == 2:
+            frame = av.VideoFrame.from_numpy_buffer(image, "gray")
+        else:
+            # H.264 in 4:2:0, which every player takes, has no odd sizes.
+            height, width = image.shape[:2]
+            if height % 2 or width % 2:
+                image = np.pad(image, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+            planes: Array = cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420)
+            frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
+        frame.pts, frame.time_base = time_ms, _MILLISECOND
+        self._stream = self._stream or self._add_stream(frame)
+        self._container.mux(self._stream.encode(frame))
+
+    def _add_stream(self, frame: av.VideoFrame) -> av.VideoStream:
+        if frame.format.name == "gray":
+            stream = self._container.add_stream("ffv1", self._rate)
+        else:
+            # Without B-frames, packets are in order of time and parts can be laid end to end.
+            stream = self._container.add_stream(
+                "libx264", self._rate, {"preset": "superfast", "bf": "0"}
+            )
+        assert isinstance(stream, av.VideoStream)
+        stream.width, stream.height, stream.pix_fmt = frame.width, frame.height, frame.format.name
+        stream.codec_context.time_base = _MILLISECOND
+        if frame.format.name != "gray":
+            stream.codec_context.colorspace = 6  # BT.601, as OpenCV converts.
+        return stream
+
+
+def join_videos(pieces: list[Path], target: Path) -> None:
+    """Copy the packets of consecutive parts into one file, of the kind that its suffix names."""
+    options = {"movflags": "+faststart"} if target.suffix == ".mp4" else {}
+    with av.open(f"file:{target}", "w", options=options) as whole:
+        for piece in pieces:
+            with av.open(f"file:{piece}", "r") as part:
+                source = part.streams.video[0]
+                if not whole.streams.video:
+                    whole.add_stream_from_template(source)
+                for packet in part.demux(source):
+                    if packet.size:
+                        packet.stream, packet.dts = whole.streams.video[0], packet.pts
+                        whole.mux(packet)
+
+
+def encode_image(image: Array, suffix: str) -> bytes:
+    """A grey or BGR image as the bytes of a ".png" or ".jpg" file."""
+    return cv2.imencode(suffix, image)[1].tobytes()
