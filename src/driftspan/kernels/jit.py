@@ -1,4 +1,4 @@
-"""The one way that driftspan compiles a function."""
+"""How driftspan compiles a function."""
 
 import hashlib
 import os
@@ -26,14 +26,27 @@ _OPTIONS: dict[str, Any] = {
 
 def kernel(function: _Function) -> _Function:
     """Compile a function on its first call, and cache the result on disk if possible."""
+    return _compile(function, _OPTIONS | {"_nrt": True, "forceinline": False})
+
+
+def inlined(function: _Function) -> _Function:
+    """Like `kernel`, for a routine that runs on every row and allocates nothing.
+
+    It is merged into its callers and skips the atomic reference counts on its arrays, which
+    together cost more than the arithmetic on a row of a hundred cells.
+    """
+    return _compile(function, _OPTIONS | {"_nrt": False, "forceinline": True})
+
+
+def _compile(function: _Function, options: dict[str, Any]) -> _Function:
     root = config.CACHE_DIR or user_cache_dir("driftspan")  # type: ignore[attr-defined]
     folder = Path(root) / _fingerprint(function.__module__)
     setting = vars(config)
     previous, setting["CACHE_DIR"] = setting["CACHE_DIR"], os.fspath(folder)
     try:
-        compiled = numba.njit(function, cache=True, **_OPTIONS)
+        compiled = numba.njit(function, cache=True, **options)
     except RuntimeError:  # No folder is writable.
-        compiled = numba.njit(function, **_OPTIONS)
+        compiled = numba.njit(function, **options)
     finally:
         setting["CACHE_DIR"] = previous
     return cast(_Function, compiled)

@@ -6,14 +6,14 @@ The compiled routines are plain loops because `np.linalg` in a kernel costs seco
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import kernel
+from driftspan.kernels.jit import inlined, kernel
 from driftspan.kernels.wide import abs2
 
 _SMALLEST_PIVOT = 1e-13
 _JACOBI_SWEEPS = 30
 
 
-@kernel
+@inlined
 def cholesky(matrix: Array) -> bool:
     """Overwrite the lower triangle of a Hermitian matrix with L, where matrix = L Lᴴ.
 
@@ -37,7 +37,7 @@ def cholesky(matrix: Array) -> bool:
     return definite
 
 
-@kernel
+@inlined
 def cholesky_solve(factor: Array, vector: Array) -> float:
     """Overwrite b with (L Lᴴ)⁻¹ b, and return bᴴ (L Lᴴ)⁻¹ b, a squared Mahalanobis distance."""
     size, distance = len(factor), 0.0
@@ -55,7 +55,7 @@ def cholesky_solve(factor: Array, vector: Array) -> float:
     return distance
 
 
-@kernel
+@inlined
 def copy_into(source: Array, target: Array) -> None:
     """Fill a matrix from the top left of another; slice assignment is slow to compile."""
     for row in range(target.shape[0]):
@@ -63,7 +63,7 @@ def copy_into(source: Array, target: Array) -> None:
             target[row, column] = source[row, column]
 
 
-@kernel
+@inlined
 def multiply(left: Array, right: Array, out: Array) -> None:
     """out = left @ right."""
     for row in range(out.shape[0]):
@@ -74,7 +74,7 @@ def multiply(left: Array, right: Array, out: Array) -> None:
             out[row, column] = total
 
 
-@kernel
+@inlined
 def set_identity(matrix: Array) -> None:
     """Overwrite a matrix with the identity."""
     for row in range(matrix.shape[0]):

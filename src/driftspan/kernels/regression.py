@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import kernel
+from driftspan.kernels.jit import inlined
 from driftspan.kernels.linalg import cholesky, cholesky_solve, double
 from driftspan.kernels.wide import abs2, combine, project, weighted_gram
 
@@ -17,8 +17,8 @@ LARGEST_VALUE = 1e15
 _ANNEALING_CUT = 2.2
 _ROUNDS = 12
 _PROBES = 32
-# The probes' median is rough, so only a clear excess over the known noise counts.
-_CLEAR_EXCESS = 1.5
+# The residuals' median is rough, so only a clear excess over the known noise counts.
+_CLEAR_EXCESS, _MILD_EXCESS = 1.5, 3.0
 
 
 class Fit(NamedTuple):
@@ -45,7 +45,7 @@ def new_fit(rank: int, n_cells: int, dtype: np.dtype) -> Fit:
     )
 
 
-@kernel
+@inlined
 def robust_solve(
     basis: Array, gram: Array, ridge: Array, values: Array, noise: float, fit: Fit
 ) -> float:
@@ -68,12 +68,17 @@ def robust_solve(
     -------
     The deviation that cells were judged against: `noise`, or more if the whole sample fits badly.
     """
-    previous, level = np.inf, noise
-    for _ in range(_ROUNDS):
+    previous, level, stalls = np.inf, noise, 0
+    for round_ in range(_ROUNDS):
         solve_kept(basis, gram, ridge, values, fit)
-        level = residual_level(values, fit.fitted, noise, fit.probes)
-        annealing = noise < level < 0.75 * previous
-        previous = level
+        if _mostly_within(values, fit.fitted, _CLEAR_EXCESS * noise, fit.kept):
+            level, annealing = noise, False
+        elif round_ == 0 and _mostly_within(values, fit.fitted, _MILD_EXCESS * noise, fit.kept):
+            level, annealing = _MILD_EXCESS * noise, True  # Common, and worth no median.
+        else:
+            level = max(_median_level(values, fit.fitted, fit.probes), _CLEAR_EXCESS * noise)
+            stalls += level > 0.8 * previous
+            annealing, previous = stalls < 2, level
         if annealing and classify(values, fit.fitted, _ANNEALING_CUT * level, fit.kept):
             continue
         if not classify(values, fit.fitted, REJECTION_CUT * level, fit.kept):
@@ -81,74 +86,86 @@ def robust_solve(
     return level
 
 
-@kernel
+@inlined
 def solve_kept(basis: Array, gram: Array, ridge: Array, values: Array, fit: Fit) -> None:
     """Plain least squares on the cells marked in `fit.kept`; arguments as in `robust_solve`."""
     coefficients, fitted, kept, normal, masked, _ = fit
     rank, n_cells, n_dropped = len(coefficients), len(values), 0
-    for j in range(n_cells):
-        n_dropped += kept[j] == 0
-    if n_dropped > 2 + n_cells // 12:
-        weighted_gram(basis, kept, normal, masked)
-        n_dropped = 0
-    else:
-        for k in range(rank):
-            for m in range(k + 1):
-                normal[k, m] = gram[k, m]
-    j = 0
-    for _ in range(n_dropped):
-        while kept[j] != 0:
-            j += 1
-        for k in range(rank):
-            for m in range(k + 1):
-                normal[k, m] -= np.conj(basis[k, j]) * basis[m, j]
-        j += 1
-    for k in range(rank):
-        for m in range(k + 1):
-            normal[k, m] += ridge[k, m]
     zero = masked.dtype.type(0)
     for j in range(n_cells):
         value = values[j]
         masked[j] = value if kept[j] != 0 else zero
+        n_dropped += kept[j] == 0
     project(basis, masked, coefficients)
+    if n_dropped > 2 + n_cells // 12:
+        weighted_gram(basis, kept, normal, masked)
+        gram, n_dropped = normal, 0
+    for k in range(rank):
+        for m in range(k + 1):
+            normal[k, m] = gram[k, m] + ridge[k, m]
+    j = 0
+    for _ in range(n_dropped):
+        j = _next_dropped(kept, j)
+        for k in range(rank):
+            for m in range(k + 1):
+                normal[k, m] -= np.conj(basis[k, j]) * basis[m, j]
+        j += 1
     cholesky(normal)
     cholesky_solve(normal, coefficients)
     combine(coefficients, basis, fitted)
 
 
-@kernel
-def residual_level(values: Array, fitted: Array, noise: float, probes: Array) -> float:
+@inlined
+def _next_dropped(kept: Array, start: int) -> int:
+    j = np.uint64(start)  # Unsigned, so that no index is checked for wrapping around.
+    one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
+    while j + four <= len(kept) and kept[j] * kept[j + one] * kept[j + two] * kept[j + three]:
+        j += four
+    while kept[j] != 0:
+        j += one
+    return int(np.int64(j))
+
+
+@inlined
+def _median_square(values: Array) -> float:
+    """The median of |z|² for noise z of unit variance."""
+    return 0.693 if np.iscomplexobj(values) else 0.455
+
+
+@inlined
+def _mostly_within(values: Array, fitted: Array, level: float, kept: Array) -> bool:
+    """Whether the residuals' median is no greater than that of noise of this deviation."""
+    real = kept.dtype.type
+    limit, balance = real(_median_square(values) * level * level), real(0)
+    for j in range(len(values)):
+        square = abs2(values[j] - fitted[j])
+        balance += real(square > limit) - real(square <= limit)
+    return bool(balance <= 0)
+
+
+@inlined
+def _median_level(values: Array, fitted: Array, probes: Array) -> float:
     """A robust deviation of the residuals, from the median of a few evenly spread cells."""
-    n_cells, count, j = len(values), 0, 0
+    real, n_cells = probes.dtype.type, len(values)
+    count = j = 0
     for probe in range(_PROBES):
         j = max(j, probe * n_cells // _PROBES)
         while j < n_cells and values[j] != values[j]:
             j += 1
-        if j < n_cells:
-            probes[count] = abs2(values[j] - fitted[j])
-            count += 1
-            j += 1
-    median_of_unit_noise = 0.693 if np.iscomplexobj(values) else 0.455
-    clear_excess = median_of_unit_noise * (_CLEAR_EXCESS * noise) ** 2
-    if 2 * _count_at_most(probes, count, probes.dtype.type(clear_excess)) >= count:
-        return noise
+        probes[probe] = abs2(values[j] - fitted[j]) if j < n_cells else np.inf
+        count += j < n_cells
+        j += 1
     # Counting ranks vectorises, where a selection would branch unpredictably.
-    median = np.inf
-    for probe in range(count):
-        is_upper = 2 * _count_at_most(probes, count, probes[probe]) > count
-        median = min(median, probes[probe] if is_upper else np.inf)
-    return float(min(np.sqrt(median / median_of_unit_noise), LARGEST_VALUE / REJECTION_CUT))
+    median = real(np.inf)
+    for probe in range(_PROBES):
+        n_below = 0
+        for other in range(_PROBES):
+            n_below += probes[other] <= probes[probe]
+        median = min(median, probes[probe] if 2 * n_below > count else real(np.inf))
+    return float(min(np.sqrt(median / _median_square(values)), LARGEST_VALUE / REJECTION_CUT))
 
 
-@kernel
-def _count_at_most(probes: Array, count: int, limit: float) -> int:
-    total = 0
-    for probe in range(count):
-        total += probes[probe] <= limit
-    return total
-
-
-@kernel
+@inlined
 def classify(values: Array, fitted: Array, cut: float, kept: Array) -> bool:
     """Keep the cells within `cut` of the fit, and return whether any cell changed sides."""
     real = kept.dtype.type

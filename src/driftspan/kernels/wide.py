@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import kernel
+from driftspan.kernels.jit import inlined
 
 
-@kernel
+@inlined
 def abs2(value: Any) -> Any:
     """Squared modulus of a real or complex number."""
     return value.real * value.real + value.imag * value.imag
 
 
-@kernel
+@inlined
 def project(basis: Array, vector: Array, out: Array) -> None:
     """out[k] = Σ_j conj(basis[k, j]) · vector[j]."""
     zero, rank, k = basis.dtype.type(0), len(out), 0
@@ -40,19 +40,20 @@ def project(basis: Array, vector: Array, out: Array) -> None:
         k += 1
 
 
-@kernel
+@inlined
 def combine(coefficients: Array, basis: Array, out: Array) -> None:
     """out = coefficients @ basis."""
     cast, rank, k = basis.dtype.type, len(coefficients), 0
-    for j in range(len(out)):
-        out[j] = 0
+    zero = cast(0)
+    if rank < 4:
+        for j in range(len(out)):
+            out[j] = zero
     while k + 4 <= rank:
         a, b = cast(coefficients[k]), cast(coefficients[k + 1])
         c, d = cast(coefficients[k + 2]), cast(coefficients[k + 3])
         for j in range(len(out)):
-            out[j] += (
-                a * basis[k, j] + b * basis[k + 1, j] + c * basis[k + 2, j] + d * basis[k + 3, j]
-            )
+            part = a * basis[k, j] + b * basis[k + 1, j] + c * basis[k + 2, j] + d * basis[k + 3, j]
+            out[j] = part + (out[j] if k else zero)
         k += 4
     while k < rank:
         a = cast(coefficients[k])
@@ -61,7 +62,7 @@ def combine(coefficients: Array, basis: Array, out: Array) -> None:
         k += 1
 
 
-@kernel
+@inlined
 def add_outer(basis: Array, gains: Array, vector: Array) -> None:
     """basis[k] += gains[k] · vector."""
     for k in range(len(gains)):
@@ -70,7 +71,7 @@ def add_outer(basis: Array, gains: Array, vector: Array) -> None:
             basis[k, j] += gain * vector[j]
 
 
-@kernel
+@inlined
 def weighted_gram(basis: Array, weights: Array, out: Array, scratch: Array) -> None:
     """out[k, l] = Σ_j weights[j] · conj(basis[k, j]) · basis[l, j]; `scratch` is one basis row."""
     for k in range(len(out)):

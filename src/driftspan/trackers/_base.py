@@ -37,6 +37,8 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
 
     _takes_missing = False
     _takes_complex = False
+    # Whether `_step` accepts per-cell outputs with no columns, when nobody will read them.
+    _can_skip_cells = False
 
     # Defaults for a tracker that has seen nothing; `_warmup` is None once the state exists.
     _dtype: np.dtype | None = None
@@ -246,7 +248,8 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
 
     def _learn_rows(self, rows: Rows) -> Self:
         dtype = self._dtype or rows.dtype
-        scratch = TrackResult.empty(rows.block_rows, rows.n_features, dtype)
+        width = 0 if self._can_skip_cells else rows.n_features
+        scratch = TrackResult.empty(rows.block_rows, width, dtype)
         for _, block in rows.blocks(dtype):
             part = scratch[: len(block)]
             self._learn(block, part.low_rank, part.sparse, part._stats)
@@ -257,8 +260,8 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
         if self._warmup is not None:
             filled = self.n_samples_seen_
             held = min(len(X), len(self._warmup) - filled)
-            self._warmup[filled : filled + held] = low_rank[:held] = X[:held]
-            sparse[:held] = 0
+            self._warmup[filled : filled + held] = X[:held]
+            low_rank[:held], sparse[:held] = X[:held, : low_rank.shape[1]], 0
             stats[:held] = np.nan, np.nan, np.nan, self.n_components or 1, 0
             if filled + held == len(self._warmup):
                 self._end_warmup(self._warmup)

@@ -83,7 +83,7 @@ def _without_stalls(rows: Array) -> Array:
     return rows if wanted.all() or not wanted.any() else rows[wanted]
 
 
-def _medians(values: Array) -> Array:
+def row_medians(values: Array) -> Array:
     """Each row's median, ignoring NaN; several times faster than `np.nanmedian`."""
     ordered, counts = np.sort(values, axis=1), np.count_nonzero(values == values, axis=1)
     rows = np.arange(len(values))
@@ -99,12 +99,12 @@ class _Columns:
         values[np.isinf(values)] = np.nan
         self.center, self.median = center, np.zeros(len(values), double(values.dtype))
         if center:
-            self.median.real = np.nan_to_num(_medians(values.real))
+            self.median.real = np.nan_to_num(row_medians(values.real))
             if values.dtype.kind == "c":
-                self.median.imag = np.nan_to_num(_medians(values.imag))
+                self.median.imag = np.nan_to_num(row_medians(values.imag))
             values -= self.median[:, None]
         sizes = np.abs(values)
-        spread = _medians(sizes) / 0.6745
+        spread = row_medians(sizes) / 0.6745
         if (flat := spread == 0).any():
             spread[flat] = np.nansum(sizes[flat], axis=1) / values.shape[1]
         self.unseen, self.varies = np.isnan(spread), spread > 0
@@ -135,7 +135,7 @@ class _Columns:
         freedom = self.evidence - size
         self.scale = np.maximum(np.sqrt(squares / np.maximum(freedom, 1)), floor)
         # Too few cells: learn this feature from the stream instead.
-        starved = freedom < min(2, np.median(freedom))
+        starved = freedom < min(2, freedom.mean())
         self.loadings[starved], self.evidence[starved] = 0, 0
         self.scale[starved | (freedom < 1)] = 1
         self.scale[~self.varies] = 1
@@ -147,7 +147,9 @@ class _Columns:
             return
         for attempt in range(8):
             basis = self.loadings[:, :rank] / self.scale[:, None]
-            leverage = (basis @ np.linalg.pinv(basis.conj().T @ basis) * basis.conj()).real.sum(1)
+            gram = basis.conj().T @ basis
+            gram.flat[:: rank + 1] += 1e-14 * gram.trace() + 1e-30
+            leverage = (basis @ np.linalg.inv(gram) * basis.conj()).real.sum(axis=1)
             growth = np.maximum(leverage_odds(leverage, rank, n_active), 1)
             if attempt == 0:
                 growth /= np.maximum(1 - leverage, 0.3)
@@ -168,7 +170,7 @@ class _Columns:
         levels = np.sqrt(squares / np.maximum(freedom, 1))
         levels /= max(np.sort(levels)[len(levels) // 3], 1)
         weights = FULL_WEIGHT_LEVEL / np.maximum(levels, FULL_WEIGHT_LEVEL)
-        weights[(levels > REJECTION_LEVEL) | (freedom < min(1, np.median(freedom)))] = 0
+        weights[(levels > REJECTION_LEVEL) | (freedom < min(1, freedom.mean()))] = 0
         return coefficients, weights, np.where(kept > 0, values - fitted, 0)
 
     def in_data_units(self) -> tuple[Array, Array, Array, Array]:

@@ -63,6 +63,9 @@ SCALARS = np.dtype(
         ("decay", np.float64),  # per row, from the half-life
         ("memory", np.float64),  # rows that the basis rests on
         ("horizon", np.float64),  # rows that `momentum` rests on
+        ("energy", np.float64),  # like ENERGY, summed over the features
+        ("basis_energy", np.float64),  # the same without the mean's row
+        ("lag", np.float64),  # running mean of the corrections' alignment beyond chance
         ("wobble", np.float64),  # running median of |log(a row's noise level)|
         ("suspicion", np.float64),  # cumulative sum of surprising rows
         ("scout_power", np.float64),

@@ -4,13 +4,15 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.linalg import double, gaussian
-from driftspan.trackers.robust._batch import BatchFit, fit_batch, noise_edge
+from driftspan.trackers._result import TrackResult
+from driftspan.trackers.robust._batch import BatchFit, fit_batch, noise_edge, row_medians
 from driftspan.trackers.robust._layout import (
     COVARIANCE,
     DIRECTION,
     ENERGY,
     EVIDENCE,
     GAINED,
+    HIGH_SCALE,
     LASTING,
     LEAST_SCALE,
     N_MATRICES,
@@ -23,6 +25,7 @@ from driftspan.trackers.robust._layout import (
     STREAK,
     RobustState,
 )
+from driftspan.trackers.robust._step import step_rows
 from driftspan.trackers.robust._upkeep import prepare
 
 _SUBSAMPLED_WIDTH = 16384
@@ -30,6 +33,7 @@ _MOST_AUTOMATIC_RANK = 64
 _RANK_PATIENCE, _MOST_PATIENCE = 48, 48 * 64
 # Rows that fit nothing at all become the new normal after this many refits.
 _MOST_FALSE_ALARMS = 8
+_WANDERING = 1.5
 
 
 def start(
@@ -58,7 +62,7 @@ def from_batch(
     """A state that knows nothing but this fit."""
     rank, features, clock = len(fit.loadings), fit.features, scalars[0]
     features[SCALE], features[EVIDENCE] = fit.scale, fit.evidence
-    features[[GAINED, SQUARES, REFUSED, STREAK, ENERGY]] = 0
+    features[[GAINED, SQUARES, REFUSED, STREAK]] = 0
     features[SCALE_EVIDENCE] = np.maximum(0.5 * (fit.evidence - rank), 2)
     whitened = fit.loadings / np.where(fit.scale > 0, fit.scale, np.inf)
     # QR completes the basis where the rows had fewer directions than were asked for.
@@ -67,7 +71,7 @@ def from_batch(
 
     clock["memory"] = clock["age"] = fit.n_rows
     clock["wobble"] = 0.05 + 0.5 / np.sqrt(max(len(fit.mean) - rank, 1))
-    for name in "horizon", "suspicion", "suspect_rows", "false_alarms", "last_rank_step":
+    for name in "suspicion", "suspect_rows", "false_alarms", "last_rank_step":
         clock[name] = 0
     scout = gaussian(rng, fit.mean.shape, window.dtype)
     return _assemble(columns.T, covariance, fit.mean, features, scout, window, scalars)
@@ -98,6 +102,8 @@ def restart(state: RobustState, rng: np.random.Generator) -> RobustState | None:
         return None
     n_rows = min(clock["suspect_rows"], len(state.window))
     rows = state.window[np.arange(clock["stored"] - n_rows, clock["stored"]) % len(state.window)]
+    if clock["lag"] > _WANDERING:
+        return _widened(state, rows, rng)
     fit = fit_batch(rows, None if clock["chooses_rank"] else rank, bool(clock["center"]), rng)
     if clock["false_alarms"] < _MOST_FALSE_ALARMS and not _is_new(fit, state):
         clock["false_alarms"] += 1
@@ -112,6 +118,21 @@ def restart(state: RobustState, rng: np.random.Generator) -> RobustState | None:
         scale > fit.scale, old[SCALE_EVIDENCE], features[SCALE_EVIDENCE]
     )
     return restarted
+
+
+def _widened(state: RobustState, rows: Array, rng: np.random.Generator) -> RobustState:
+    """The same model with noise scales that let these rows in.
+
+    On a stream that wanders however short the memory, a fit of a few rows would be out of date
+    at once, and the restarts would never end.
+    """
+    judged = TrackResult.empty(*rows.shape, rows.dtype)
+    step_rows(state, rows, judged.low_rank, judged.sparse, judged._stats, False)
+    errors = np.nan_to_num(row_medians(np.abs(rows - judged.low_rank).T), posinf=0)
+    fit = as_batch(state)
+    scale = np.maximum(fit.scale, errors)
+    fit.features[HIGH_SCALE] = np.maximum(fit.features[HIGH_SCALE], scale)
+    return from_batch(fit._replace(scale=scale), state.window, state.scalars, rng)
 
 
 def _is_new(fit: BatchFit, state: RobustState) -> bool:
@@ -155,8 +176,7 @@ def _with_rank(
     clock = state.scalars[0]
     if clock["last_rank_step"] == -step:  # Each reversal makes the next decision slower.
         clock["rank_patience"] = min(2 * clock["rank_patience"], _MOST_PATIENCE)
-    clock["last_rank_step"], clock["horizon"] = step, 0
-    state.features[ENERGY] = 0
+    clock["last_rank_step"] = step
     scout = gaussian(rng, state.mean.shape, state.basis.dtype)
     return _assemble(
         basis, covariance, state.mean, state.features, scout, state.window, state.scalars
@@ -179,6 +199,7 @@ def _assemble(
     extended = np.zeros((rank + 1, n_features), dtype)
     extended[:rank] = basis
     n_sampled = max(n_features // 256 * 32, 4096) if n_features >= _SUBSAMPLED_WIDTH else 0
+    features[ENERGY] = clock["horizon"] = clock["energy"] = clock["basis_energy"] = 0
     for name in "scout_rows", "scout_power", "scout_noise", "recent_rows", "recent_noise":
         clock[name] = 0
     clock["restart_patience"] = min(max(48, 6 * (rank + 1)), len(window))

@@ -1,9 +1,11 @@
 """RobustTracker's work on each row: judge it, then learn it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import kernel
+from driftspan.kernels.jit import inlined, kernel
 from driftspan.kernels.linalg import cholesky_solve
 from driftspan.kernels.regression import (
     LARGEST_VALUE,
@@ -48,75 +50,71 @@ _MOST_REPEATS = 2
 _LEAST_COVARIANCE_ROWS = 32
 
 
+class _Scratch(NamedTuple):
+    values: Array  # the centred, whitened row
+    residual: Array
+    spare: Array  # real, one per cell
+    extended: Array  # the coefficients, then the mean's 1
+    gains: Array
+    overlap: Array
+    matrix: Array
+    fit: Fit
+
+
 @kernel
 def step_rows(
     state: RobustState, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool
 ) -> tuple[int, int]:
-    """Step through X until it ends or the caller has to act; return the rows done and the act."""
-    basis, features, matrices, scalars = state.basis, state.features, state.matrices, state.scalars
-    size, n_features = basis.shape
-    rank, n_sampled, clock = size - 1, len(state.sample), scalars[0]
+    """Step through X until it ends or the caller has to act; return the rows done and the act.
 
+    `low_rank` and `sparse` are left alone if they have no columns.
+    """
+    size, n_features = state.basis.shape
     # One allocation per type: a single-row call would otherwise be mostly allocation.
-    cells = np.empty((4, n_features), basis.dtype)
-    marks = np.empty((3, max(n_features, 32)), features.dtype)
-    short = np.empty((3, size), matrices.dtype)
-    values, residual = cells[0], cells[1]
-    extended, gains = short[0], short[1]
-    normal = np.empty((rank, rank), matrices.dtype)
-    fit = Fit(extended[:rank], cells[2], marks[0, :n_features], normal, cells[3], marks[1])
-    sample_fit = Fit(
-        fit.coefficients,
-        fit.fitted[:n_sampled],
-        marks[2, :n_sampled],
-        normal,
-        fit.masked[:n_sampled],
-        fit.probes,
-    )
-    gram, ridge, factor = matrices[GRAM], matrices[RIDGE], matrices[FACTOR]
+    cells = np.empty((4, n_features), state.basis.dtype)
+    marks = np.empty((3, max(n_features, 32)), state.features.dtype)
+    short = np.empty((3, size), state.matrices.dtype)
+    normal = np.empty((size - 1, size - 1), state.matrices.dtype)
+    matrix = np.empty((size, size), state.matrices.dtype)
+    fit = Fit(short[0, : size - 1], cells[2], marks[0, :n_features], normal, cells[3], marks[1])
+    scratch = _Scratch(cells[0], cells[1], marks[2], short[0], short[1], short[2], matrix, fit)
+    return _step_rows(state, X, low_rank, sparse, stats, learn, scratch)
+
+
+@inlined
+def _step_rows(
+    state: RobustState,
+    X: Array,
+    low_rank: Array,
+    sparse: Array,
+    stats: Array,
+    learn: bool,
+    scratch: _Scratch,
+) -> tuple[int, int]:
+    basis, features, matrices, scalars = state.basis, state.features, state.matrices, state.scalars
+    values, residual, _, extended, gains, overlap, _, fit = scratch
+    rank, n_features, clock = len(basis) - 1, basis.shape[1], scalars[0]
 
     for row in range(len(X)):
         x = X[row]
         n_observed = _whiten(x, state.mean, basis, features, values, fit.kept)
-        sampled = clock.subsampling and _gather(
-            state.sample, values, fit.kept, residual, sample_fit.kept
-        )
-        if sampled:
-            sample = residual[:n_sampled]
-            level = robust_solve(
-                state.sample_basis, matrices[SAMPLE_GRAM], ridge, sample, 1.0, sample_fit
-            )
-            combine(fit.coefficients, basis, fit.fitted)
-            classify(values, fit.fitted, REJECTION_CUT * level, fit.kept)
-        else:
-            if clock.subsampling:
-                # The full Gram matrix is not kept up, so start from the cells at hand.
-                gram = np.empty_like(gram)
-                for j in range(n_features):
-                    marks[2, j] = 1
-                weighted_gram(basis, marks[2], gram, fit.masked)
-            robust_solve(basis, gram, ridge, values, 1.0, fit)
+        share_used = _regress(state, scratch)
         n_kept, kept_squares, all_squares = _measure(values, fit.fitted, fit.kept, residual)
 
         extended[rank] = clock.center
-        for k in range(size):
+        for k in range(rank + 1):
             gains[k] = extended[k]
-        reach = cholesky_solve(factor, gains)
+        reach = cholesky_solve(matrices[FACTOR], gains)
         inside = max(reach - clock.center * 1.0, 0.0)
         # The basis's own uncertainty adds to the residuals, most of all just after a start.
         variance = kept_squares / max(n_kept - rank, 1.0)
         level = np.sqrt(variance / (1 + min(reach / clock.memory, 3.0)))
         rejected = level > REJECTION_LEVEL or 2 * n_kept < n_observed
-        if rejected:
-            # At this noise level the prior counts for more, which keeps the fit in range.
-            firmer = np.empty_like(ridge)
-            for k in range(rank):
-                for m in range(rank):
-                    firmer[k, m] = ridge[k, m] * max(variance, 1.0)
-            if not sampled:
-                solve_kept(basis, gram, firmer, values, fit)
 
-        _write_row(x, state.mean, basis, features, fit, rejected, low_rank[row], sparse[row])
+        if low_rank.shape[1]:
+            if rejected:
+                _restrain(state, variance, scratch)
+            _write_row(x, state.mean, basis, features, fit, rejected, low_rank[row], sparse[row])
         stats[row, SCORE] = np.sqrt((all_squares + inside) / max(n_observed, 1.0))
         stats[row, DISTANCE_OFF], stats[row, DISTANCE_IN] = np.sqrt(all_squares), np.sqrt(inside)
         stats[row, RANK], stats[row, CHANGED] = rank, 0
@@ -125,27 +123,62 @@ def step_rows(
 
         if not rejected and n_kept >= rank:
             weight = min(1.0, (FULL_WEIGHT_LEVEL / level) ** 2)
-            spread = n_features / n_kept * (n_features / n_sampled if sampled else 1.0)
-            _learn_coefficients(extended, reach, weight, variance * spread, matrices, scalars)
+            noise = variance * n_features / (n_kept * share_used)
+            _learn_coefficients(extended, reach, weight, noise, matrices, scalars)
             if n_kept > rank:
                 if clock.chooses_rank:
                     _scout(state.scout, residual, weight, variance * n_kept / n_features, scalars)
                 freedom = n_kept / (n_kept - rank)
                 energy = _corrections(values, fit.kept, residual, weight, reach, freedom, features)
-                for k in range(size):
+                clock.energy += energy * reach
+                clock.basis_energy += energy * inside
+                for k in range(rank + 1):
                     gains[k] = np.conj(gains[k])
                 if clock.subsampling:
-                    _correct_sample(state, gains, residual, fit.masked, short[2])
-                    add_outer(basis, gains, residual)
+                    _correct_sample(state, gains, residual, fit.masked, overlap)
                 else:
-                    _correct(basis, gram, gains, residual, energy, short[2])
+                    _correct_gram(basis, matrices[GRAM], gains, residual, energy, overlap)
+                add_outer(basis, gains, residual)
         act = _watch(scalars, level, rejected, n_observed > rank)
         if act != NOTHING:
             return row + 1, act
     return len(X), NOTHING
 
 
-@kernel
+@inlined
+def _regress(state: RobustState, scratch: _Scratch) -> float:
+    """Fit the whitened row robustly, and return the share of its cells that took part."""
+    basis, values, fit = state.basis, scratch.values, scratch.fit
+    gram, n_sampled = state.matrices[GRAM], len(state.sample)
+    if state.scalars[0].subsampling:
+        if _gather(state.sample, values, fit.kept, scratch.residual, scratch.spare):
+            basis, gram = state.sample_basis, state.matrices[SAMPLE_GRAM]
+            values, kept = scratch.residual[:n_sampled], scratch.spare[:n_sampled]
+            fitted, masked = fit.fitted[:n_sampled], fit.masked[:n_sampled]
+            fit = Fit(fit.coefficients, fitted, kept, fit.normal, masked, fit.probes)
+        else:  # The full Gram matrix is not kept up while subsampling.
+            gram = scratch.matrix
+            for j in range(len(values)):
+                scratch.spare[j] = 1
+            weighted_gram(basis, scratch.spare, gram, fit.masked)
+    level = robust_solve(basis, gram, state.matrices[RIDGE], values, 1.0, fit)
+    if len(values) < len(scratch.values):
+        combine(fit.coefficients, state.basis, scratch.fit.fitted)
+        classify(scratch.values, scratch.fit.fitted, REJECTION_CUT * level, scratch.fit.kept)
+    return len(values) / len(scratch.values)
+
+
+@inlined
+def _restrain(state: RobustState, variance: float, scratch: _Scratch) -> None:
+    """Refit a rejected row under the prior that its noise level calls for, to keep it in range."""
+    ridge = scratch.matrix
+    for k in range(len(ridge)):
+        for m in range(len(ridge)):
+            ridge[k, m] = state.matrices[RIDGE, k, m] * max(variance, 1.0)
+    solve_kept(state.basis, state.matrices[GRAM], ridge, scratch.values, scratch.fit)
+
+
+@inlined
 def _whiten(
     x: Array, mean: Array, basis: Array, features: Array, values: Array, kept: Array
 ) -> float:
@@ -167,7 +200,7 @@ def _whiten(
     return float(n_observed)
 
 
-@kernel
+@inlined
 def _gather(sample: Array, values: Array, kept: Array, out: Array, out_kept: Array) -> bool:
     """Copy the sampled cells, and return whether enough of them are there."""
     n_kept = 0.0
@@ -177,7 +210,7 @@ def _gather(sample: Array, values: Array, kept: Array, out: Array, out_kept: Arr
     return 4 * n_kept > len(sample)
 
 
-@kernel
+@inlined
 def _measure(
     values: Array, fitted: Array, kept: Array, residual: Array
 ) -> tuple[float, float, float]:
@@ -195,7 +228,7 @@ def _measure(
     return float(n_kept), float(kept_squares), float(all_squares)
 
 
-@kernel
+@inlined
 def _write_row(
     x: Array,
     mean: Array,
@@ -217,7 +250,7 @@ def _write_row(
         sparse[j] = error if (rejected | (kept[j] == 0)) & (error == error) else cast(0)
 
 
-@kernel
+@inlined
 def _remember(x: Array, window: Array, scalars: Array) -> bool:
     """Put a row in the window, unless the stream is stalled and it has nothing to teach."""
     clock = scalars[0]
@@ -240,7 +273,7 @@ def _remember(x: Array, window: Array, scalars: Array) -> bool:
     return True
 
 
-@kernel
+@inlined
 def _learn_coefficients(
     extended: Array, reach: float, weight: float, noise: float, matrices: Array, scalars: Array
 ) -> None:
@@ -256,7 +289,7 @@ def _learn_coefficients(
         clock.recent_rows += 1
 
 
-@kernel
+@inlined
 def _scout(scout: Array, residual: Array, weight: float, noise: float, scalars: Array) -> None:
     """Accumulate one power iteration on the residuals.
 
@@ -274,7 +307,7 @@ def _scout(scout: Array, residual: Array, weight: float, noise: float, scalars: 
     clock.scout_rows += 1
 
 
-@kernel
+@inlined
 def _corrections(
     values: Array,
     kept: Array,
@@ -304,21 +337,20 @@ def _corrections(
     return float(total)
 
 
-@kernel
-def _correct(
+@inlined
+def _correct_gram(
     basis: Array, gram: Array, gains: Array, steps: Array, energy: float, overlap: Array
 ) -> None:
-    """Add `gains ⊗ steps` to the basis, and keep the lower triangle of its Gram matrix exact."""
+    """Give the Gram matrix's lower triangle the value it has after `basis += gains ⊗ steps`."""
     rank = len(gains) - 1
     project(basis, steps, overlap[:rank])
     for k in range(rank):
         for m in range(k + 1):
             moved = np.conj(overlap[m]) + gains[m] * energy
             gram[k, m] += np.conj(gains[k]) * moved + gains[m] * overlap[k]
-    add_outer(basis, gains, steps)
 
 
-@kernel
+@inlined
 def _correct_sample(
     state: RobustState, gains: Array, steps: Array, scratch: Array, overlap: Array
 ) -> None:
@@ -327,10 +359,11 @@ def _correct_sample(
         scratch[m] = steps[sample[m]]
         energy += abs2(scratch[m])
     gram = state.matrices[SAMPLE_GRAM]
-    _correct(state.sample_basis, gram, gains, scratch[: len(sample)], energy, overlap)
+    _correct_gram(state.sample_basis, gram, gains, scratch[: len(sample)], energy, overlap)
+    add_outer(state.sample_basis, gains, scratch[: len(sample)])
 
 
-@kernel
+@inlined
 def _watch(scalars: Array, level: float, rejected: bool, informative: bool) -> int:
     """Advance the clocks, and run a cumulative sum test on the rows that fit surprisingly badly."""
     clock = scalars[0]

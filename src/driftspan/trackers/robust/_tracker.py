@@ -74,6 +74,7 @@ class RobustTracker(Tracker):
     _state: RobustState
     _takes_missing = True
     _takes_complex = True
+    _can_skip_cells = True
 
     def __init__(
         self,

@@ -31,9 +31,10 @@ from driftspan.trackers.robust._noise import note_steps, revise_scales
 
 _LONGEST_MEMORY = 1e5
 _LONGEST_HORIZON = 512.0
-_SHORTEST_BLOCK, _LONGEST_BLOCK = 8, 64
+_SHORTEST_BLOCK, _LONGEST_BLOCK = 8, 128
 # A feature whose corrections are this much more aligned than chance has changed by itself.
 _FEATURE_ALIGNMENT = 10.0
+_NO_ENERGY = 1e-25
 _PRIOR_WEIGHT = 0.1
 _RUN = 32
 _STEP_ROWS = 4
@@ -44,13 +45,13 @@ def upkeep(state: RobustState) -> int:
     """Close a block of rows, and return the change of rank that is due, if any."""
     basis, features, clock = state.basis, state.features, state.scalars[0]
     scratch, changes = np.empty_like(basis[0]), np.empty_like(features[0])
-    short = np.empty_like(state.matrices[0, 0])
+    short, fades = np.empty_like(state.matrices[0, 0]), np.empty_like(changes)
 
     for k in range(len(basis)):
         for j in range(len(scratch)):
             state.momentum[k, j] += basis[k, j] - state.anchor[k, j]
     _variances(state.matrices[FACTOR], state.momentum, short, scratch, changes)
-    _forget(changes, features, state.scalars, len(basis))
+    _forget(state.momentum, changes, features, state.scalars)
     _recenter(state, short, scratch)
 
     first = max(clock.stored - _STEP_ROWS, 0)
@@ -61,14 +62,18 @@ def upkeep(state: RobustState) -> int:
     clock.horizon += clock.block_rows
     keep = min(1.0, min(0.5 * clock.memory, _LONGEST_HORIZON) / clock.horizon)
     clock.horizon *= keep
+    clock.energy *= keep * keep
+    clock.basis_energy *= keep * keep
     real = features.dtype.type
-    # A noisier feature takes smaller steps, and its past steps must not drown them.
     for j in range(len(changes)):
-        features[ENERGY, j] *= (real(keep) * changes[j] * min(changes[j], real(1))) ** 2
+        # A noisier feature takes smaller steps, and its past steps must not drown them.
+        fade = real(keep) * changes[j] * min(changes[j], real(1))
+        fades[j] = fade if features[ENERGY, j] > _NO_ENERGY else real(0)
+        features[ENERGY, j] *= fades[j] ** 2
     for k in range(len(basis)):
         for j in range(len(changes)):
             basis[k, j] *= changes[j]
-            state.momentum[k, j] *= real(keep) * changes[j] * min(changes[j], real(1))
+            state.momentum[k, j] *= fades[j]
     prepare(state)
     return _review_rank(state) if clock.chooses_rank else NOTHING
 
@@ -136,25 +141,31 @@ def _variances(factor: Array, basis: Array, short: Array, scratch: Array, out: A
 
 
 @kernel
-def _forget(momentum_sizes: Array, features: Array, scalars: Array, size: int) -> None:
+def _forget(momentum: Array, momentum_sizes: Array, features: Array, scalars: Array) -> None:
     """Let the memory grow, unless the corrections keep pointing the same way.
 
     With the right memory, successive corrections are independent, and the squared size of their
     sum equals the sum of their squared sizes. More than that means that the basis is lagging.
     """
-    clock, real = scalars[0], features.dtype.type
-    total = count = real(0)
+    clock, real, size = scalars[0], features.dtype.type, len(momentum)
+    total = without_mean = count = real(0)
     for j in range(len(momentum_sizes)):
-        learning = features[ENERGY, j] > 0
-        momentum_sizes[j] = momentum_sizes[j] / features[ENERGY, j] if learning else real(0)
+        learning = features[ENERGY, j] > _NO_ENERGY
+        inverse = real(1) / features[ENERGY, j] if learning else real(0)
+        momentum_sizes[j] *= inverse
+        of_basis = momentum_sizes[j] - abs2(momentum[size - 1, j]) * inverse
         total += min(momentum_sizes[j], real(_FEATURE_ALIGNMENT))
+        without_mean += min(of_basis, real(_FEATURE_ALIGNMENT))
         count += real(1) if learning else real(0)
 
     keep = clock.decay**clock.block_rows
     horizon = clock.horizon + clock.block_rows
-    if clock.chooses_memory and count > 0:
-        lag = total / count - 1 - 0.5 * np.sqrt(2 / (count * size))
-        lag *= size / (size - 1)  # The mean's row dilutes the evidence of a turning basis.
+    if clock.chooses_memory and count > 0 and clock.basis_energy > 0:
+        # A steady mean must not hide a turning basis.
+        alignment = max(total, without_mean * clock.energy / clock.basis_energy) / count
+        lag = alignment - 1 - 0.5 * np.sqrt(2 / (count * (size - 1)))
+        if clock.suspicion < 4:
+            clock.lag += (lag - clock.lag) * clock.block_rows / (clock.block_rows + 200)
         keep = max(np.exp(-4.0 * max(lag, 0.0) * clock.block_rows / horizon), 0.25)
         keep = max(min(keep, _LONGEST_MEMORY / clock.memory), min(1, (8 + 2 * size) / clock.memory))
     clock.memory = max(keep * clock.memory, 1.0)
