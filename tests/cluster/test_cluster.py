@@ -35,28 +35,30 @@ def test_a_local_cluster_listens_on_loopback_with_single_threads(client):
 
 
 def test_a_thousand_streams_survive_a_killed_worker(client, tmp_path):
-    frame = sample(80).drop("time")
-    scaled = [
-        (frame * (1 + device / 64)).with_row_index().with_columns(device=device)
-        for device in range(1000)
-    ]
-    pl.concat(scaled).sort("index", maintain_order=True).write_parquet(tmp_path / "in.parquet")
-    files = [TableFile(tmp_path / "in.parquet", TableOptions(by="device"))]
-    run = partial(
-        run_streams, partial(TrackJob, choice=TrackerChoice(options={"n_components": 2})), files
-    )
-    run(Settings(tmp_path / "alone", report=False))
+    X = ds.datasets.make_stream(80_000, 6, 2).X
+    devices = pl.Series("device", np.arange(len(X)) % 1000)
+    pl.from_numpy(X).with_columns(devices).write_parquet(tmp_path / "in.parquet")
     victims = list(client.run(os.getpid).values())[:1]
 
     def kill_midway(done, share):
         if done > 300 and victims:
             os.kill(victims.pop(), signal.SIGKILL)
 
-    settings = Settings(tmp_path / "spread", tmp_path / "states", report=False)
-    summary = run(settings, ds.cluster.spread_over(client), kill_midway)
+    summary = run_streams(
+        partial(TrackJob, choice=TrackerChoice("grouse", {"n_components": 2})),
+        [TableFile(tmp_path / "in.parquet", TableOptions(by="device"))],
+        Settings(tmp_path / "out", tmp_path / "states", report=False),
+        ds.cluster.spread_over(client),
+        kill_midway,
+    )
     assert not victims
-    assert (summary["streams"], summary["failed"]) == (1000, {})
-    assert results(tmp_path / "spread") == results(tmp_path / "alone")
+    assert (summary["streams"], summary["rows"], summary["failed"]) == (1000, len(X), {})
+    for device in range(1000):
+        alone, folder = ds.GROUSE(2), tmp_path / "out" / str(device)
+        expected = alone.track(X[device::1000])
+        scores = np.loadtxt(folder / "scores.csv", delimiter=",", skiprows=1, usecols=2)
+        np.testing.assert_array_equal(scores[expected.ready], expected.score[expected.ready])
+        np.testing.assert_array_equal(np.load(folder / "components.npy"), alone.components_)
 
 
 def test_the_command_joins_a_scheduler(client, cli, tmp_path):

@@ -4,14 +4,15 @@ Reads lines of JSON, `[arguments, call]`, and answers each with the exit status.
 comes, and the count of calls is then left in the file "calls".
 """
 
+import gc
 import json
 import os
 import signal
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import driftspan as ds
-import driftspan.jobs.streams
 from driftspan.cli import main
 from driftspan.io.tables import _text
 
@@ -46,6 +47,9 @@ if __name__ == "__main__":
     # Loading the kernels here spares each fork that second. Polars must not start its threads yet.
     X = ds.datasets.make_stream(1500, 8, 2, outlier_cells=0.01, missing=0.05).X
     (ds.Monitor if sys.argv[1] == "monitor" else ds.RobustTracker)().track(X)
+    for module in ("jobs.streams", f"jobs.{sys.argv[1]}", f"cli.{sys.argv[1]}"):
+        import_module(f"driftspan.{module}")
+    gc.freeze()
     for line in sys.stdin:
         if not (child := os.fork()):
             run(*json.loads(line))

@@ -21,7 +21,6 @@ from driftspan.io.tables import TableFile, TableOptions
 from driftspan.io.tables.parquet import ParquetPiece
 
 _Model = TypeVar("_Model")
-_Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _MOST_SHARDS = 64
 _REHEARSAL_ROWS = 512
@@ -29,7 +28,7 @@ _REHEARSAL_ROWS = 512
 
 def fit(
     model: _Model,
-    data: Any | _Paths,
+    data: Any,
     *,
     n_shards: int | None = None,
     ignore: Sequence[str] = (),

@@ -7,8 +7,10 @@ import io
 import math
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ Column = pl.Series | Array | Sequence[Any]
 # A spreadsheet runs a cell that starts like this, unless the cell is a plain number.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?(?:[\d.,]*(?:[eE][+-]?\d+)?|inf)$"
+_WIDE = 200
 _SHEET_ROWS = 1_048_576
 
 
@@ -34,23 +37,10 @@ def append_csv(parts: Parts, name: str, columns: Mapping[str, Column]) -> None:
     parts.append(name, csv_bytes(columns, header=not parts.started(name)))
 
 
-def csv_bytes(
-    columns: Mapping[str, Column], *, header: bool = True, separator: str = ",", decimal: str = "."
-) -> bytes:
+def csv_bytes(columns: Mapping[str, Column], *, header: bool = True) -> bytes:
     """Spell out columns as CSV: NaN is empty, flags are 0 or 1, and text is never a formula."""
-    series = [_for_csv(_series(column)) for column in columns.values()]
-    file = io.BytesIO()
-    if header:
-        file.write(_header(list(columns), separator))
-    pl.DataFrame({str(index): column for index, column in enumerate(series)}).write_csv(
-        file,
-        include_header=False,
-        separator=separator,
-        decimal_comma=decimal == ",",
-        # An empty cell would vanish between spaces, or as a line of its own.
-        null_value="NaN" if separator == " " or len(series) == 1 else "",
-    )
-    return file.getvalue()
+    rows = _delimited(columns.values(), ",", ".")
+    return _header(list(columns), ",") + rows if header else rows
 
 
 def json_lines(columns: Mapping[str, Column], unquoted: frozenset[str] = frozenset()) -> bytes:
@@ -83,21 +73,19 @@ class CellWriter:
             with parts.new(name).open("wb") as file:
                 np.save(file, self._with_labels(block, cells))
             return
-        sensors = zip(self._layout.sensors, np.ascontiguousarray(cells.T), strict=True)
-        available: dict[str, Column] = {**block.labels, **dict(sensors)}
-        columns = {name: available[name] for name in self._layout.columns}
         if form.kind in ("parquet", "xlsx"):
-            packed = io.BytesIO()
+            packed, columns = io.BytesIO(), self._columns(block, cells)
             frame = pl.DataFrame({name: _series(column) for name, column in columns.items()})
             frame.write_ipc(packed)
             parts.new(name).write_bytes(packed.getbuffer())
             return
         if form.kind == "jsonl":
-            data = json_lines(columns, form.unquoted - set(self._layout.sensors))
+            data = json_lines(self._columns(block, cells), form.unquoted & block.labels.keys())
         else:
-            data = csv_bytes(columns, header=False, separator=form.separator, decimal=form.decimal)
+            data = self._delimited(block, cells)
             if form.titles and not parts.started(name):
-                data = _header([form.titles[name] for name in columns], form.separator) + data
+                titles = [form.titles[column] for column in self._layout.columns]
+                data = _header(titles, form.separator) + data
         parts.append(name, gzip.compress(data, 1, mtime=0) if form.compressed else data)
 
     def join(self, pieces: list[Path], target: Path, earlier: Path | None) -> None:
@@ -108,6 +96,35 @@ class CellWriter:
             _join_sheets(pieces, target, earlier, self._format)
         else:
             _join_parquet(pieces, target, earlier)
+
+    def _columns(self, block: Block, cells: Array) -> dict[str, Column]:
+        sensors = zip(self._layout.sensors, np.ascontiguousarray(cells.T), strict=True)
+        available: dict[str, Column] = {**block.labels, **dict(sensors)}
+        return {name: available[name] for name in self._layout.columns}
+
+    def _delimited(self, block: Block, cells: Array) -> bytes:
+        separator, decimal = self._format.separator, self._format.decimal
+        if cells.shape[1] < max(_WIDE, len(cells)) or len(self._runs) > _WIDE:
+            return _delimited(self._columns(block, cells).values(), separator, decimal)
+        # Polars pays for each column, so a wide block is spelt as one long column and cut up.
+        pieces = []
+        for run in self._runs:
+            if isinstance(run, str):
+                pieces.append(_cut_up(block.labels[run], 1, separator, decimal))
+            else:
+                numbers = _series(cells[:, run].ravel())
+                pieces.append(_cut_up(numbers, len(run), separator, decimal))
+        return b"".join(separator.encode().join(row) + b"\n" for row in zip(*pieces, strict=True))
+
+    @cached_property
+    def _runs(self) -> list[str | Array]:
+        """The columns in order: each label's name, and the indices of each run of sensors."""
+        index = {name: position for position, name in enumerate(self._layout.sensors)}
+        runs: list[str | Array] = []
+        for are_sensors, group in groupby(self._layout.columns, index.__contains__):
+            names = list(group)
+            runs += [np.array([index[name] for name in names])] if are_sensors else names
+        return runs
 
     def _with_labels(self, block: Block, cells: Array) -> Array:
         if not block.labels:
@@ -136,10 +153,32 @@ def _for_csv(column: pl.Series) -> pl.Series:
     return ("'" + text).zip_with((risky & ~text.str.contains(_NUMBER)).fill_null(False), text)
 
 
+def _delimited(columns: Iterable[Column], separator: str, decimal: str, **options: Any) -> bytes:
+    series = {str(index): _for_csv(_series(column)) for index, column in enumerate(columns)}
+    # An empty cell would vanish between spaces, or as a line of its own.
+    options.setdefault("null_value", "NaN" if separator == " " or len(series) == 1 else "")
+    file = io.BytesIO()
+    pl.DataFrame(series).write_csv(
+        file, include_header=False, separator=separator, decimal_comma=decimal == ",", **options
+    )
+    return file.getvalue()
+
+
+def _cut_up(cells: pl.Series, width: int, separator: str, decimal: str) -> list[bytes]:
+    """Spell out a column, and return it as rows of `width` cells."""
+    gap = "NaN" if separator == " " else ""
+    # The reader lets no zero byte through, so one can mark the end of each cell.
+    data = _delimited([cells], separator, decimal, line_terminator="\0", null_value=gap)
+    codes = np.frombuffer(data, dtype=np.uint8).copy()
+    ends = np.flatnonzero(codes == 0).reshape(-1, width)
+    codes[ends[:, :-1]] = ord(separator)
+    return codes.tobytes().split(b"\0")[:-1]
+
+
 def _header(titles: list[str], separator: str) -> bytes:
     line = io.StringIO()
-    cells = _for_csv(pl.Series(titles, dtype=pl.String)).to_list()
-    quoting = csv.QUOTE_ALL if separator == " " and not all(titles) else csv.QUOTE_MINIMAL
+    cells = [f"'{t}" if re.search(_FORMULA, t) and not re.match(_NUMBER, t) else t for t in titles]
+    quoting: Any = csv.QUOTE_ALL if separator == " " and not all(titles) else csv.QUOTE_MINIMAL
     csv.writer(line, delimiter=separator, lineterminator="\n", quoting=quoting).writerow(cells)
     return line.getvalue().encode()
 

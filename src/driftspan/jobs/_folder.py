@@ -53,12 +53,20 @@ def occupied(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder, folder / ".lock"):
         try:
+            for name in (SUMMARY, REPORT, "*.csv"):
+                remove_leftovers(folder, name)
             yield
         finally:
             with suppress(OSError):
                 (folder / ".lock").unlink()
                 if is_new:
                     folder.rmdir()
+
+
+def remove_leftovers(folder: Path, pattern: str) -> None:
+    """Remove the temporary files that a kill left in the middle of `replacing`."""
+    for path in folder.glob(f".{pattern}.{'[0-9a-f]' * 8}.tmp"):
+        path.unlink()
 
 
 def existing_results(folder: Path, patterns: Iterable[str]) -> list[Path]:

@@ -27,6 +27,8 @@ class Settings:
     force: bool = False
     report: bool = True
     checkpoint_seconds: float = 5.0
+    one_of_many: bool = False
+    """Whether the state file shares its folder with those of other streams."""
 
 
 class Job(ABC, Generic[BlockT]):

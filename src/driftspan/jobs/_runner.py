@@ -16,6 +16,7 @@ The state file is the single point of commitment. Parts reach the disk before it
 results are moved into place only after it records that they are complete.
 """
 
+import glob
 import hashlib
 import logging
 import time
@@ -95,6 +96,8 @@ class Run:
                 output.mkdir(parents=True, exist_ok=True)
             if state and self._exclusive:
                 cleanup.enter_context(_folder.guarded_state(state))
+            if state and not self.settings.one_of_many:
+                _folder.remove_leftovers(state.resolve().parent, glob.escape(state.resolve().name))
             cleanup.callback(self._drop_uncommitted_parts)
             cleanup.callback(self.job.close)
             self._restore()
@@ -199,7 +202,8 @@ class Run:
             self._consume(block[:wanted])
             if len(block) >= wanted:
                 if self._digest() == self._saved["digest"]:
-                    _log.info(f"{job.name}: carrying on after {job.position:,} {job.unit}.")
+                    if not self.settings.one_of_many:
+                        _log.info(f"{job.name}: carrying on after {job.position:,} {job.unit}.")
                     return chain([block[wanted:]], blocks)
                 break
         job.position, self._lanes = 0, []

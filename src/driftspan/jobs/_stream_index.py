@@ -61,7 +61,10 @@ def file_name(stream: str) -> str:
 def settings_for(stream: str, settings: Settings) -> Settings:
     name, output, state = file_name(stream), settings.output, settings.state
     return replace(
-        settings, output=output and output / name, state=state and state / f"{name}.state"
+        settings,
+        one_of_many=True,
+        output=output and output / name,
+        state=state and state / f"{name}.state",
     )
 
 

@@ -117,6 +117,7 @@ def run_streams(
         if state:
             stack.enter_context(_folder.guarded_state(state))
             state.mkdir(exist_ok=True)
+            _folder.remove_leftovers(state, "*.state")
         if live:
             assert by is not None
             outcomes = run_live_streams(make_job, files[0], by, settings)

@@ -205,6 +205,9 @@ class TableJob(Job[Block]):
                 for key in own.keys() & late.keys():
                     own[key][early] = late[key][early]
         self._write_files(block, answers, held[0][2])
+        if all(original.details is None for _, original, _ in held):
+            self._note(block, answers, held[0][2])
+            return
         start = 0
         for piece, original, row in held:
             rows = slice(start, start := start + len(piece))

@@ -89,8 +89,11 @@ class Page:
         # Matplotlib takes half a second to import, which a run without a report need not pay.
         import matplotlib as mpl
         from matplotlib.figure import Figure
+        from matplotlib.rcsetup import cycler
 
-        colours = {"axes.prop_cycle": mpl.rcsetup.cycler(color=[BLUE, ORANGE, GREEN, RED, GREY])}
+        colours: dict[Any, Any] = {
+            "axes.prop_cycle": cycler(color=[BLUE, ORANGE, GREEN, RED, GREY])
+        }
         with mpl.rc_context(_STYLE | colours), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")
             figure = Figure(figsize=(10, height), layout="constrained")

@@ -175,6 +175,12 @@ def stack(columns: Sequence[pl.Series]) -> pl.Series:
     return pl.concat([as_text(column) for column in columns], rechunk=True)
 
 
+def tidy_labels(columns: Columns, rows: int) -> Columns:
+    """Strip text columns and make their empty cells null, all in one pass."""
+    cells = stack(list(columns.values())).alias("").str.strip_chars().replace("", None)
+    return {name: cells.slice(index * rows, rows) for index, name in enumerate(columns)}
+
+
 def as_text(column: pl.Series) -> pl.Series:
     """Spell out a column of any type."""
     if column.dtype == pl.String:

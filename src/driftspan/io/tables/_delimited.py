@@ -16,7 +16,15 @@ import numpy as np
 import polars as pl
 
 from driftspan.errors import InputError
-from driftspan.io.tables._cells import Kind, Numbers, block_from_rows, find_decimal, kind_of, stack
+from driftspan.io.tables._cells import (
+    Kind,
+    Numbers,
+    block_from_rows,
+    find_decimal,
+    kind_of,
+    stack,
+    tidy_labels,
+)
 from driftspan.io.tables._head import HEAD_ROWS, Row, find_head, is_numbering, kinds_of
 from driftspan.io.tables._text import Text
 from driftspan.io.tables._types import Block, Format, Reader, TableOptions, line_range
@@ -150,9 +158,7 @@ class DelimitedReader(Reader):
         # A separator between quotes can hide a short row from the count above.
         if ('"' in text and columns[self.names[-1]].has_nulls()) or _has_empty_row(columns):
             return None
-        passed = {
-            name: columns[name].alias("").str.strip_chars().replace("", None) for name in labels
-        }
+        passed = tidy_labels({name: columns[name] for name in labels}, count)
         lines, numeric = line_range(line, count), [columns[name] for name in sensors]
         if is_typed and sensors:
             values = pl.DataFrame(numeric).to_numpy(order="c", writable=True)

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from driftspan.errors import InputError
-from driftspan.io.tables._cells import Numbers, block_from_rows
+from driftspan.io.tables._cells import Numbers, block_from_rows, tidy_labels
 from driftspan.io.tables._text import Text
 from driftspan.io.tables._types import Block, Format, Reader, TableOptions, block_rows, line_range
 
@@ -78,9 +78,7 @@ class JsonLinesReader(Reader):
         values = pl.DataFrame([columns[name] for name in sensors]).to_numpy(
             order="c", writable=True
         )
-        passed = {
-            name: columns[name].alias("").str.strip_chars().replace("", None) for name in labels
-        }
+        passed = tidy_labels({name: columns[name] for name in labels}, count)
         return Block(self.numbers.blank(values), line_range(first, count), passed)
 
     def _parse_carefully(

@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Generator, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from python_calamine import CalamineSheet, CalamineWorkbook
 
@@ -79,7 +80,8 @@ def _holds_table(sheet: CalamineSheet) -> bool:
 
 def _rows(sheet: CalamineSheet) -> Iterator[Row]:
     if sheet.height:
-        for number, values in enumerate(sheet.iter_rows(preserve_errors=True), 1):
+        rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
+        for number, values in enumerate(rows, 1):
             cells = [
                 str(v).removesuffix(".0") if type(v) is float else str(v).strip() for v in values
             ]

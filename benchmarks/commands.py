@@ -1,0 +1,190 @@
+"""Commands and tables."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import psutil
+
+from benchmarks._harness import Table, race
+from driftspan.io.tables import TableFile
+
+DRIFTSPAN = [sys.executable, "-c", "from driftspan.cli import main; main()"]
+ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
+
+# What a user would write without driftspan. It writes the same three tables.
+PEER_SCRIPT = """
+import sys, numpy as np, pandas as pd
+from sklearn.decomposition import IncrementalPCA
+model = IncrementalPCA(4)
+for number, chunk in enumerate(pd.read_csv(sys.argv[1], index_col=0, chunksize=2000)):
+    X = chunk.to_numpy()
+    low_rank = model.partial_fit(X).inverse_transform(model.transform(X))
+    score = np.linalg.norm(X - low_rank, axis=1)
+    sparse = np.where(abs(X - low_rank) > 0.5, X - low_rank, 0)
+    for name, cells in ("low_rank", low_rank), ("sparse", sparse), ("scores", score):
+        frame = pd.DataFrame(cells, chunk.index)
+        frame.to_csv(f"{sys.argv[2]}/{name}.csv", mode="a" if number else "w", header=not number)
+"""
+
+
+def run(data: Path | None) -> Iterator[Table]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        yield _start_up(folder)
+        yield _against_pandas(folder)
+        yield _memory(folder)
+        yield _reading(folder, data)
+        yield _pipe()
+
+
+def sensor_frame(rows: int, sensors: int) -> pl.DataFrame:
+    """A time column, and noisy sensors of rank 4 with four decimals."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(rows, 4)) @ rng.normal(size=(4, sensors))
+    values += 0.1 * rng.normal(size=values.shape)
+    times = pl.Series("time", (np.datetime64("2024-01-01T00:00:00") + np.arange(rows)).astype(str))
+    return pl.from_numpy(values.round(4)).insert_column(0, times)
+
+
+def _measure(command: list[object], **environment: str) -> tuple[float, float]:
+    """Return the seconds and the peak resident megabytes of a process."""
+    start, peak = time.perf_counter(), 0
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    child = psutil.Popen(
+        list(map(str, command)), env=os.environ | ONE_THREAD | environment, **quiet
+    )
+    while child.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, child.memory_info().rss)
+        time.sleep(0.005)
+    if child.returncode:
+        raise subprocess.CalledProcessError(child.returncode, child.args)
+    return time.perf_counter() - start, peak / 1e6
+
+
+def _track(path: Path, *options: str) -> tuple[float, float]:
+    return _measure([*DRIFTSPAN, "track", path, "-o", path.parent / "out", "--force", *options])
+
+
+def _start_up(folder: Path) -> Table:
+    table = Table(
+        "Start-up",
+        "Wall time of a new process. `--help` is the median of five runs. The first demo has an "
+        "empty kernel cache.",
+        ["Command", "Seconds"],
+    )
+    table.add("`--help`", statistics.median(_measure([*DRIFTSPAN, "--help"])[0] for _ in range(5)))
+    demo = [*DRIFTSPAN, "demo", "-o", folder / "demo"]
+    for name in ("first `demo` ever", "later `demo`"):
+        table.add(name, _measure(demo, NUMBA_CACHE_DIR=str(folder / "cache"))[0])
+    return table
+
+
+def _against_pandas(folder: Path) -> Table:
+    table = Table(
+        "`driftspan track` against a pandas and scikit-learn script",
+        "Wall time of one new process on one thread, imports included, from a CSV file to three "
+        "CSV files. The script reads chunks with pandas and fits `IncrementalPCA`; `track` runs "
+        "with `--no-report`.",
+        ["Rows", "Sensors", "track (s)", "Script (s)", "Speed-up"],
+    )
+    sensor_frame(1000, 38).write_csv(path := folder / "table.csv")
+    _track(path)
+    for rows, sensors in (1000, 38), (100_000, 38), (600, 5000):
+        sensor_frame(rows, sensors).write_csv(path)
+        ours = _track(path, "--no-report")[0]
+        peer = _measure([sys.executable, "-c", PEER_SCRIPT, path, folder])[0]
+        table.add(f"{rows:,}", sensors, ours, peer, peer / ours)
+    return table
+
+
+def _memory(folder: Path) -> Table:
+    table = Table(
+        "Ten times the rows",
+        "`driftspan track` with its report on 38 sensors, one thread. Peak resident memory of the "
+        "process is sampled every 5 ms.",
+        ["Format", "100,000 rows (s)", "Peak (MB)", "1,000,000 rows (s)", "Peak (MB)"],
+    )
+    frame = sensor_frame(1_000_000, 38)
+    writers = {
+        "csv": pl.DataFrame.write_csv,
+        "parquet": pl.DataFrame.write_parquet,
+        "npy": lambda rows, path: np.save(path, rows.drop("time").to_numpy(order="c")),
+    }
+    for suffix, write in writers.items():
+        path, figures = folder / f"long.{suffix}", []
+        for rows in (frame[:100_000], frame):
+            write(rows, path)
+            figures += _track(path)
+        path.unlink()
+        table.add(suffix, *figures)
+    return table
+
+
+def _reading(folder: Path, data: Path | None) -> Table:
+    table = Table(
+        "Reading tables",
+        "Median of three readings in one process, each library with its default threads. "
+        "driftspan works out the format; pandas is told it.",
+        ["Table", "driftspan (s)", "pandas (s)", "Speed-up"],
+    )
+    frame, european = sensor_frame(100_000, 38), {"sep": ";", "decimal": ","}
+    frame.write_csv(folder / "plain.csv")
+    frame.write_csv(folder / "european.csv", separator=";", decimal_comma=True)
+    frame[:30_000].write_ndjson(folder / "lines.jsonl")
+    cases = [
+        ("100,000 × 38 CSV", folder / "plain.csv", pd.read_csv, {}),
+        ("the same with decimal commas", folder / "european.csv", pd.read_csv, european),
+        ("30,000 × 38 JSON Lines", folder / "lines.jsonl", pd.read_json, {"lines": True}),
+    ]
+    if data:
+        cases.append(
+            ("UCI Air Quality, xlsx", data / "sensors/air_quality.xlsx", pd.read_excel, {})
+        )
+    for name, path, read, options in cases:
+        ours, peer = race(lambda p=path: _read(p), lambda p=path, r=read, o=options: r(p, **o))
+        table.add(name, ours, peer, peer / ours)
+    return table
+
+
+def _read(path: Path) -> int:
+    table = TableFile(path)
+    table.open()
+    return sum(map(len, table.blocks()))
+
+
+def _pipe() -> Table:
+    table = Table(
+        "A live pipe",
+        "`driftspan track -` on 38 sensors, one thread. The delay is the median from writing a "
+        "row to reading its JSON line, over 1000 rows. The rate is for rows that are already "
+        "waiting.",
+        ["Delay (ms)", "Rows per second"],
+    )
+    header, *rows = sensor_frame(51_000, 38).write_csv().encode().splitlines(keepends=True)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(
+        [*DRIFTSPAN, "track", "-"], env=os.environ | ONE_THREAD, **pipes
+    ) as child:
+        child.stdin.write(header)
+        delays = []
+        for row in rows[:1000]:
+            start = time.perf_counter()
+            child.stdin.write(row)
+            child.stdin.flush()
+            child.stdout.readline()
+            delays.append(time.perf_counter() - start)
+        start = time.perf_counter()
+        answers = child.communicate(b"".join(rows[1000:]))[0].count(b"\n")
+        table.add(1e3 * statistics.median(delays), answers / (time.perf_counter() - start))
+    return table
