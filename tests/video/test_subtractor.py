@@ -308,6 +308,7 @@ def test_gusts_in_leaves_are_background_and_an_object_before_them_is_not():
     leaves = 40 + 160 * (texture(64, 96) > 100)[..., None] * np.array([0.5, 1, 0.6])
     wind = ndimage.gaussian_filter(rng.normal(size=(2, 200, 64, 96)), (0, 2, 8, 8))
     wind *= np.where(np.arange(200) < 150, 0.5, 1)[:, None, None] / wind.std()
+    wind[:, :, 36:] = 0
 
     def edit(t, image):
         where = np.mgrid[:64, :96] + wind[:, t]

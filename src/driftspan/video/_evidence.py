@@ -36,14 +36,14 @@ def compare(
     cells: Array,
     expected: Array,
     noise: Array,
-    misfit: float,
+    leniency: float,
     out: Array,
     stride: int,
     first: int,
     last: int,
 ) -> None:
-    """Fill the planes of `out` for some rows. `misfit` widens the noise when nothing fits."""
-    middle, final, widening = len(cells) // 2, len(cells) - 1, f32(misfit)
+    """Fill the planes of `out` for some rows. The noise is multiplied by `leniency`."""
+    middle, final, widening = len(cells) // 2, len(cells) - 1, f32(leniency)
     for row in range(first, last, CHUNK_ROWS):
         at = (row + 1) * stride
         blue, green, red = cells[0, at:], cells[middle, at:], cells[final, at:]

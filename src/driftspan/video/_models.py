@@ -21,6 +21,7 @@ WARM_UP_FRAMES = 25
 _MEAN_RATE, _NOISE_RATE = 0.01, 0.02
 _STARTING_NOISE = 3.0
 _REVIEW_EVERY = 4
+_SWITCH_SHARE, _DOUBT_LEVELS, _MOST_DOUBT, _DOUBT_DECAY = 0.03, 3.0, 1.5, 0.92
 # A settled model learns from this share of the frames, with steps larger to match.
 _LEARNT_SHARE = 1 / 3
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
@@ -37,6 +38,7 @@ class LowRankBackground:
         self.images = np.stack([work.cells, grid.planes(), grid.planes()])
         self.coefficients = np.zeros(len(work.ridge))
         self.energy = np.zeros(3)
+        self.brightness, self.doubt = 1.0, 0.0
         self.noise = grid.planes(2) + np.float32(_STARTING_NOISE)
         self.level = np.zeros(grid.size, np.uint8)
         self.ranked: Array | None = np.zeros((WARM_UP_FRAMES, *work.cells.shape), np.uint8)
@@ -60,6 +62,11 @@ class LowRankBackground:
         )  # fmt: skip
         coefficients = work.fit.coefficients
         work.shake = math.hypot(coefficients[low_rank.ACROSS], coefficients[low_rank.DOWN])
+        # The learnt images only approximate a lamp, so when one switches, judge leniently.
+        work.doubt = _DOUBT_DECAY * self.doubt
+        if abs(work.brightness - self.brightness) > _SWITCH_SHARE * self.brightness:
+            moved = (coefficients - self.coefficients)[low_rank.FIRST : low_rank.GAIN]
+            work.doubt = max(work.doubt, min(_MOST_DOUBT, math.hypot(*moved) / _DOUBT_LEVELS))
 
     def predict(self, work: Workspace, first: int, last: int) -> None:
         """Set some rows of `work.expected`."""
@@ -71,6 +78,7 @@ class LowRankBackground:
         """Learn the frame that `work` has just judged."""
         self.coefficients[:] = work.fit.coefficients
         self.level[:] = work.level
+        self.brightness, self.doubt = work.brightness, work.doubt
         if self.ranked is not None:
             self._warm_up(work, self.ranked)
         else:

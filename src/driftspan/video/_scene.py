@@ -17,6 +17,8 @@ _BAD_MISFIT = 2.0
 _STEADY_FRAMES, _LOST_FRAMES = 3, 25
 # The light has changed when brightness departs from its recent level by this factor.
 _LIGHT_FACTOR, _LIGHT_RATE = 1.15, 0.04
+# Lamps flicker as they start, so a change is over only after some calm frames.
+_CALM_FRAMES = 20
 
 
 @storable("video.SceneWatch")
@@ -28,7 +30,7 @@ class SceneWatch:
         self.n_lost = self.n_steady = 0
         self.lost_green: Array | None = None
         self.usual_brightness = 1.0
-        self.light_is_changing = False
+        self.n_calm = _CALM_FRAMES
 
     def is_lost(self, work: Workspace, mean: Array, noise: Array) -> bool:
         """Whether the frame shows another scene than the planes `mean` do."""
@@ -62,9 +64,12 @@ class SceneWatch:
         brightness = max(brightness, 0.01)
         change = abs(math.log(brightness / self.usual_brightness, _LIGHT_FACTOR))
         self.usual_brightness += _LIGHT_RATE * (brightness - self.usual_brightness)
-        was_changing = self.light_is_changing
-        self.light_is_changing = change > (0.5 if was_changing else 1)
-        return self.light_is_changing and not was_changing
+        is_new = change > 1 and self.n_calm >= _CALM_FRAMES
+        if change > (1 if self.n_calm >= _CALM_FRAMES else 0.5):
+            self.n_calm = 0
+        else:
+            self.n_calm = min(self.n_calm + 1, _CALM_FRAMES)
+        return is_new
 
 
 def _compare_edges(work: Workspace, seen: Array, known: Array, noise: Array) -> tuple[float, float]:

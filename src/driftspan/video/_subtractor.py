@@ -22,10 +22,10 @@ from driftspan.video._grid import (
     fill_unseen,
     shrink,
 )
+from driftspan.video._lookalikes import drop_lookalikes
 from driftspan.video._models import LowRankBackground, TrackerBackground
 from driftspan.video._region import check_region, ignored_pixels
 from driftspan.video._scene import SceneWatch
-from driftspan.video._sway import drop_sway
 from driftspan.video._workspace import Workspace
 
 if TYPE_CHECKING:
@@ -265,11 +265,12 @@ class BackgroundSubtractor(Freezable):
     def _judge(self, model: LowRankBackground | TrackerBackground, work: Workspace) -> None:
         grid, stride = work.grid, work.grid.stride
         model.fit(work, not self._frozen)
+        widening = max(work.misfit, 1 + work.doubt)
 
         def compare_band(first: int, last: int) -> None:
             model.predict(work, first, last)
             compare(
-                work.cells, work.expected, model.noise, work.misfit, work.comparison,
+                work.cells, work.expected, model.noise, widening, work.comparison,
                 stride, first, last,
             )  # fmt: skip
 
@@ -281,7 +282,7 @@ class BackgroundSubtractor(Freezable):
         area = self.min_area_px
         min_cells = _MIN_CELLS if area is None else -(-area // grid.cell_px**2)
         regions = find_regions(work.level, stride, min_cells, work.run_buffer)
-        drop_sway(*regions, work.cells, work.expected, model.noise[0], stride)
+        drop_lookalikes(*regions, work.cells, work.expected, model.noise[0], stride)
         work.runs, work.n_covered = keep_objects(work.level, *regions, stride, work.run_buffer)
 
     def _learn(

@@ -31,4 +31,4 @@ class Workspace:
         self.design[-1] = 1
         self.ridge = np.diag([*PRIORS[:GAIN], *[PRIORS[GAIN]] * grid.n_channels])
         self.steps = np.zeros(3)
-        self.misfit, self.brightness, self.shake = 1.0, 1.0, 0.0
+        self.misfit, self.brightness, self.shake, self.doubt = 1.0, 1.0, 0.0, 0.0

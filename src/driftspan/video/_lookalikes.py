@@ -1,0 +1,84 @@
+"""Regions that only look like objects: swaying leaves, and surfaces in another light."""
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.kernels.jit import kernel
+from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE
+
+f32 = np.float32
+
+_SAMPLES = 32
+_REACH = 3
+# A cell is known to move if its learnt noise is this many times the floor.
+_RESTLESS = 2.0
+# A neighbour explains a cell if it leaves only this share of the cell's own difference.
+_LEFT_OVER = 0.3
+_EXPLAINED_SHARE = 0.7
+# A region whose edges correlate with the background's by this much is the same surface.
+_SAME_EDGES = 0.85
+
+
+@kernel
+def drop_lookalikes(
+    runs: Array, root: Array, areas: Array, cells: Array, expected: Array, noise: Array, stride: int
+) -> None:
+    """Set to 0 the area of each region that is no object, judged on a sample of its cells."""
+    counts = np.zeros((3, len(runs)), np.int64)
+    to_next, n_explained, n_unexplained = counts[0], counts[1], counts[2]
+    edges = np.zeros((len(runs), 3))
+    for run in range(len(runs)):
+        region = root[run]
+        if areas[region] == 0:
+            continue
+        i = runs[run, 0] + to_next[region]
+        while i < runs[run, 1]:
+            _add_edges(i, cells, expected, stride, edges[region])
+            # Most regions are objects, and show it within a few samples.
+            if n_unexplained[region] <= (1 - _EXPLAINED_SHARE) * _SAMPLES:
+                is_explained = _is_displaced(i, cells, expected, noise, stride)
+                n_explained[region] += is_explained
+                n_unexplained[region] += not is_explained
+            i += 1 + areas[region] // _SAMPLES
+        to_next[region] = i - runs[run, 1]
+    for region in range(len(runs)):
+        n_judged = n_explained[region] + n_unexplained[region]
+        is_lit = edges[region, 0] > _SAME_EDGES * np.sqrt(edges[region, 1] * edges[region, 2])
+        if is_lit or n_explained[region] > _EXPLAINED_SHARE * n_judged:
+            areas[region] = 0
+
+
+@kernel
+def _add_edges(i: int, cells: Array, expected: Array, stride: int, sums: Array) -> None:
+    """Add to the products of the frame's and the background's relative gradients."""
+    for step in (1, stride):
+        a, b = i - step, i + step
+        if a < stride or b >= cells.shape[1] - stride or a % stride == 0 or (b + 1) % stride == 0:
+            continue
+        for k in range(len(cells)):
+            seen = (cells[k, b] - cells[k, a]) / (cells[k, b] + cells[k, a] + f32(20))
+            known = (expected[k, b] - expected[k, a]) / (expected[k, b] + expected[k, a] + f32(20))
+            sums[0] += seen * known
+            sums[1] += seen * seen
+            sums[2] += known * known
+
+
+@kernel
+def _is_displaced(i: int, cells: Array, expected: Array, noise: Array, stride: int) -> bool:
+    """Whether a cell shows a colour that restless background has close by."""
+    row, column, green = i // stride, i % stride, len(cells) // 2
+    own = f32(0)
+    for channel in range(len(cells)):
+        own = max(own, abs(cells[channel, i] - expected[channel, i]))
+    is_restless = noise[i] > _RESTLESS * (LUMA_FLOOR + LUMA_SHARE * expected[green, i])
+    for y in range(max(1, row - _REACH), min(len(noise) // stride - 1, row + _REACH + 1)):
+        for x in range(max(1, column - _REACH), min(stride - 1, column + _REACH + 1)):
+            j = np.uint64(y * stride + x)
+            floor = f32(LUMA_FLOOR) + f32(LUMA_SHARE) * expected[green, j]
+            if is_restless or noise[j] > f32(_RESTLESS) * floor:
+                difference = f32(0)
+                for channel in range(len(cells)):
+                    difference = max(difference, abs(cells[channel, i] - expected[channel, j]))
+                if difference < floor + f32(_LEFT_OVER) * own:
+                    return True
+    return False
