@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import kernel
 from driftspan.kernels.running import update_covariance
 from driftspan.kernels.wide import project
+from driftspan.monitor._lean import inlined, inner
 from driftspan.state import storable
 
 _FEWEST_READINGS = 10
@@ -39,6 +39,7 @@ class Gaussian(NamedTuple):
     gain: Array  # 1 / standard deviation; 0 while the sensor is new or constant.
     first_move: Array
     ridge: Array
+    stiffness: Array  # The diagonal of the precision.
     precision: Array  # Of the standardised row.
 
 
@@ -48,7 +49,7 @@ class Fit(NamedTuple):
 
     z: Array
     pull: Array  # precision @ z
-    stiffness: Array  # The diagonal of the precision.
+    stiffness: Array  # The diagonal of the visible cells' precision.
     hidden: Array
     order: Array  # The hidden cells, in the order in which they were hidden.
     factor: Array  # Their rows of the precision's Cholesky factor.
@@ -59,7 +60,7 @@ def new_gaussian(n: int, *, diagonal: bool = False) -> Gaussian:
     """A model of n sensors that has learnt nothing."""
     precision = np.ones((n, 1)) if diagonal else np.eye(n)
     vectors = {name: np.zeros(n) for name in Gaussian._fields}
-    unknown = {"mean": np.full(n, np.nan), "last": np.full(n, np.nan)}
+    unknown = {"mean": np.full(n, np.nan), "last": np.full(n, np.nan), "stiffness": np.ones(n)}
     matrices = {"scatter": np.zeros_like(precision), "precision": precision}
     return Gaussian(**vectors | unknown | matrices)
 
@@ -71,13 +72,19 @@ def new_fit(model: Gaussian) -> Fit:
     return Fit(z, pull, stiffness, np.zeros(n, np.bool_), np.zeros(n, np.int64), factor, scratch)
 
 
-@kernel
+@inner
 def refresh_interval(n_rows: int, longest: int) -> int:
     """Rows until the next refresh. A young model changes quickly; the schedule ignores calls."""
     return max(4, min(longest, n_rows // 32))
 
 
-@kernel
+@inner
+def sampled(row: int, stride: int) -> bool:
+    """True for one row in `stride`, evenly spread but in step with no period of the data."""
+    return (row * 0.6180339887498949) % 1.0 * stride < 1
+
+
+@inner
 def forget(model: Gaussian, keep: float) -> None:
     """Scale down the weight of all that has been learnt."""
     scatter, weight, wander = model.scatter, model.weight, model.wander
@@ -88,29 +95,29 @@ def forget(model: Gaussian, keep: float) -> None:
             scatter[i, j] *= keep
 
 
-@kernel
-def refresh(model: Gaussian, rows_per_sample: float) -> None:
+@inner
+def refresh(model: Gaussian, rows_per_sample: float, fit: Fit) -> None:
     """Recompute the precision; `rows_per_sample` rows are worth one independent sample."""
     scatter, precision, gain, ridge = model.scatter, model.precision, model.gain, model.ridge
     n, width = precision.shape
-    prior, root = rows_per_sample * width, np.zeros(n)
+    prior, root = rows_per_sample * width, fit.scratch
     for j in range(n):
         weight, own = model.weight[j], min(j, width - 1)
         known = model.readings[j] >= _FEWEST_READINGS
         model.first_move[j] = _FIRST_MOVE * known
         total = max(scatter[j, own] / weight, (model.smallest_step[j] / 2) ** 2)
         if not (known and model.smallest_step[j] > 0 and 1e-300 < total < 1e300):
-            gain[j], ridge[j] = 0, 1
+            gain[j], ridge[j], root[j] = 0, 1, 0
             continue
         # Shrinking by the noise, and not by the variance, keeps precise sensors sensitive.
-        noise = min(total, 1 / (gain[j] ** 2 * precision[j, own])) if gain[j] > 0 else total
+        noise = min(total, 1 / (gain[j] ** 2 * model.stiffness[j])) if gain[j] > 0 else total
         added = _WANDER_ALLOWANCE * model.wander[j] / weight + noise * prior / (weight + prior)
         ridge[j] = 1 + (added - scatter[j, own] / weight) / total + _SMALLEST_RIDGE
         gain[j] = 1 / math.sqrt(total)
         root[j] = gain[j] / math.sqrt(weight)
     if width == 1:
         for j in range(n):
-            precision[j, 0] = 1 / (scatter[j, 0] * root[j] ** 2 + ridge[j])
+            model.stiffness[j] = 1 / (scatter[j, 0] * root[j] ** 2 + ridge[j])
         return
     for i in range(n):
         for j in range(n):
@@ -128,31 +135,37 @@ def refresh(model: Gaussian, rows_per_sample: float) -> None:
                 precision[i, j] -= multiple * root[j]
         for j in range(n):
             precision[k, j] = root[j]
+    for j in range(n):
+        model.stiffness[j] = precision[j, j]
 
 
-@kernel
+@inlined
 def judge(model: Gaussian, x: Array, fit: Fit) -> int:
     """Fit a row in which NaN is missing, and return the number of hidden cells."""
     mean, gain, first_move, precision = model.mean, model.gain, model.first_move, model.precision
     z, pull, stiffness, hidden = fit.z, fit.pull, fit.stiffness, fit.hidden
     n, width = precision.shape
-    n_hidden = 0
+    # Loops over few arrays each, because one over them all does not vectorise.
     for j in range(n):
-        offset = x[j] - mean[j]
-        size = min(abs(offset) * gain[j], _LARGEST_DEVIATION) if gain[j] > 0 else first_move[j]
+        z[j] = x[j] - mean[j]
+    n_hidden = np.int64(0)
+    for j in range(n):
+        n_hidden += math.isnan(z[j])
+    for j in range(n):
+        hidden[j] = math.isnan(z[j]) if n_hidden else False
+    for j in range(n):
+        offset, scale, jump = z[j], gain[j], first_move[j]
+        size = min(abs(offset) * scale, _LARGEST_DEVIATION) if scale > 0 else jump
         z[j] = math.copysign(size, offset) if abs(offset) > 0 else 0.0
-        hidden[j] = math.isnan(offset)
-        n_hidden += hidden[j]
+    for j in range(n):
+        stiffness[j] = model.stiffness[j]
     if width == 1:
         for j in range(n):
-            stiffness[j] = precision[j, 0]
-            pull[j] = precision[j, 0] * z[j]
+            pull[j] = stiffness[j] * z[j]
         return n_hidden
-    for j in range(n):
-        stiffness[j] = precision[j, j]
     project(precision, z, pull)
     if n_hidden:
-        n_hidden = 0
+        n_hidden = np.int64(0)
         for j in range(n):
             if hidden[j]:
                 _hide(precision, fit, j, n_hidden)
@@ -160,7 +173,7 @@ def judge(model: Gaussian, x: Array, fit: Fit) -> int:
     return n_hidden
 
 
-@kernel
+@inner
 def _hide(precision: Array, fit: Fit, cell: int, n_hidden: int) -> None:
     """Integrate one more cell out: a step of Cholesky's elimination on the precision."""
     factor, row, pull, stiffness = fit.factor, fit.scratch, fit.pull, fit.stiffness
@@ -181,7 +194,7 @@ def _hide(precision: Array, fit: Fit, cell: int, n_hidden: int) -> None:
     fit.order[n_hidden], fit.hidden[cell] = cell, True
 
 
-@kernel
+@inlined
 def measure(model: Gaussian, fit: Fit) -> tuple[float, float]:
     """The squared Mahalanobis distance of the visible cells, and its mean on the learnt rows."""
     z, pull, stiffness, hidden, ridge = fit.z, fit.pull, fit.stiffness, fit.hidden, model.ridge
@@ -193,7 +206,7 @@ def measure(model: Gaussian, fit: Fit) -> tuple[float, float]:
     return max(distance, 0.0), max(usual, 1.0)
 
 
-@kernel
+@inlined
 def explain(model: Gaussian, fit: Fit, n_hidden: int, limit: float, surprise: Array) -> int:
     """Give each visible cell its squared residual, given the others, in deviations.
 
@@ -204,7 +217,9 @@ def explain(model: Gaussian, fit: Fit, n_hidden: int, limit: float, surprise: Ar
     n, width = model.precision.shape
     n_over, ceiling = 0, np.inf
     for j in range(n):
-        surprise[j] = 0.0 if hidden[j] else pull[j] ** 2 / stiffness[j]
+        square = pull[j] ** 2 / stiffness[j]
+        surprise[j] = 0.0 if hidden[j] else square
+    for j in range(n):
         n_over += surprise[j] > limit
     if width == 1 or n_over == 0:
         return n_hidden
@@ -223,7 +238,7 @@ def explain(model: Gaussian, fit: Fit, n_hidden: int, limit: float, surprise: Ar
     return n_hidden
 
 
-@kernel
+@inner
 def _impute(fit: Fit, n_hidden: int) -> None:
     """Set the hidden cells of z to their conditional means."""
     z, factor, order = fit.z, fit.factor, fit.order
@@ -238,7 +253,7 @@ def _impute(fit: Fit, n_hidden: int) -> None:
         z[order[a]] = -total / factor[a, order[a]]
 
 
-@kernel
+@inlined
 def expect(model: Gaussian, fit: Fit, n_hidden: int, expected: Array) -> None:
     """Each sensor's expected value, given the other visible ones."""
     mean, gain = model.mean, model.gain
@@ -249,7 +264,7 @@ def expect(model: Gaussian, fit: Fit, n_hidden: int, expected: Array) -> None:
         expected[j] = mean[j] + (standard / gain[j] if gain[j] > 0 else 0.0)
 
 
-@kernel
+@inner
 def note_steps(model: Gaussian, x: Array) -> None:
     """Follow each sensor's resolution, which is the floor under its deviation."""
     last, smallest, readings = model.last, model.smallest_step, model.readings
@@ -260,7 +275,7 @@ def note_steps(model: Gaussian, x: Array) -> None:
         readings[j] += seen
 
 
-@kernel
+@inner
 def learn(model: Gaussian, x: Array, fit: Fit, n_hidden: int, share: float, clip: float) -> None:
     """Add a row, straight after `judge`, with the weight `share`: one step of online EM.
 
@@ -290,7 +305,7 @@ def learn(model: Gaussian, x: Array, fit: Fit, n_hidden: int, share: float, clip
         _learn_doubt(model, fit, n_hidden, share)
 
 
-@kernel
+@inner
 def _learn_doubt(model: Gaussian, fit: Fit, n_hidden: int, share: float) -> None:
     """Add the hidden cells' conditional covariance; their means alone would look too exact."""
     scatter, gain = model.scatter, model.gain

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import kernel
 from driftspan.monitor._gaussian import (
     Fit,
     Gaussian,
@@ -21,15 +20,20 @@ from driftspan.monitor._gaussian import (
     note_steps,
     refresh,
     refresh_interval,
+    sampled,
 )
+from driftspan.monitor._lean import entry_point
 from driftspan.state import storable
 
 _MEMORY = 300.0
 _SUSPECT = 6.0**2
+# Without gaps the model only has to tell spikes, and a sample of the rows is enough for that.
+ATTENTION_ROWS = 2000
+_IDLE_STRIDE = 3
 _FAR = 10.0
 _ROWS_PER_SAMPLE = 3.0
 
-_CLOCK = np.dtype([(name, "i8") for name in ("rows", "refreshed", "due")])
+_CLOCK = np.dtype([(name, "i8") for name in ("rows", "refreshed", "last_gap")])
 
 
 @storable("monitor.Peers")
@@ -48,7 +52,7 @@ def new_peers(n: int) -> Peers:
     return Peers(model, new_fit(model), np.zeros(1, _CLOCK), np.zeros(n))
 
 
-@kernel
+@entry_point
 def consult_peers(peers: Peers, X: Array, learning: bool, opinion: Array) -> None:
     """Fill `opinion` with each cell's expected value, given the rest of its row."""
     model, fit, clock = peers.model, peers.fit, peers.clock[0]
@@ -60,12 +64,16 @@ def consult_peers(peers: Peers, X: Array, learning: bool, opinion: Array) -> Non
         expect(model, fit, n_hidden, opinion[t])
         if not learning:
             continue
-        if n_hidden > n_missing:
-            judge(model, x, fit)
-        note_steps(model, x)
-        learn(model, x, fit, n_missing, min(1.0, _FAR * usual / (distance + 1e-300)), np.inf)
         now = clock["rows"] = clock["rows"] + 1
-        if now >= clock["due"]:
-            forget(model, math.exp((clock["refreshed"] - now) / _MEMORY))
-            refresh(model, _ROWS_PER_SAMPLE)
-            clock["refreshed"], clock["due"] = now, now + refresh_interval(now, 32)
+        clock["last_gap"] = now if n_missing else clock["last_gap"]
+        stride = 1 if now - clock["last_gap"] < ATTENTION_ROWS else _IDLE_STRIDE
+        if sampled(now, stride):
+            if n_hidden > n_missing:
+                judge(model, x, fit)
+            note_steps(model, x)
+            share = min(1.0, _FAR * usual / (distance + 1e-300))
+            learn(model, x, fit, n_missing, share, np.inf)
+        if now - clock["refreshed"] >= refresh_interval(now, 32 if stride == 1 else 160):
+            forget(model, math.exp((clock["refreshed"] - now) / (_MEMORY * stride)))
+            refresh(model, _ROWS_PER_SAMPLE, fit)
+            clock["refreshed"] = now

@@ -11,22 +11,26 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import kernel
 from driftspan.kernels.linalg import cholesky, cholesky_solve
+from driftspan.monitor._lean import entry_point, inlined, inner
+from driftspan.monitor._peers import ATTENTION_ROWS
 from driftspan.state import storable
 
 # An anchor is what was known at a reading: the reading, the peers' opinion, and fast and slow
 # averages of the reading and of its residual from that opinion.
 _READING, _OPINION, _LEVEL, _SLOW_LEVEL, _OFFSET, _SLOW_OFFSET = range(6)
 _N_TERMS = 6
-_FAST, _SLOW = 0.3, 0.05
+_RATES = (1.0, 1.0, 0.3, 0.05, 0.3, 0.05)
+_OF_READING = (1.0, 0.0, 1.0, 1.0, 1.0, 1.0)
+_OF_OPINION = (0.0, 1.0, 0.0, 0.0, -1.0, -1.0)
 _N_LAGS = 6  # Gaps of 1, 2, 4 … 32 rows.
 _HISTORY = 1 << (_N_LAGS - 1)
 _MEMORY = 1000.0
 _YOUNG = 2000
+_IDLE_STRIDE = 5
 _SPIKE = 6.5  # Mean absolute errors, which is 5 deviations of a Gaussian.
 
-_CLOCK = np.dtype([(name, "i8") for name in ("rows", "solved", "due")])
+_CLOCK = np.dtype([(name, "i8") for name in ("rows", "trained", "solved", "last_gap")])
 
 
 @storable("monitor.Repairer")
@@ -38,13 +42,15 @@ class Repairer(NamedTuple):
     history: Array  # (rows, terms, n), a ring of anchors; NaN where there was no reading
     age: Array  # Rows since the last reading.
     last_raw: Array  # The last reading, even if it was a spike.
-    bounds: Array  # (2, n), the range of the readings
+    lowest: Array
+    highest: Array
     normal: Array  # (lags, terms + 1, terms, n), the normal equations with their right-hand side
     weights: Array  # (lags, terms, n)
     errors: Array  # (lags, n), mean absolute error
     peer_error: Array
     readings: Array
-    terms: Array  # (terms + 1, n), working space
+    terms: Array  # (terms + 2, n), working space
+    system: Array  # Working space for one sensor's normal equations.
 
 
 def new_repairer(n: int) -> Repairer:
@@ -55,13 +61,15 @@ def new_repairer(n: int) -> Repairer:
         history=np.full((_HISTORY, _N_TERMS, n), np.nan),
         age=np.zeros(n),
         last_raw=np.full(n, np.nan),
-        bounds=np.array([np.full(n, np.inf), np.full(n, -np.inf)]),
+        lowest=np.full(n, np.inf),
+        highest=np.full(n, -np.inf),
         normal=np.zeros((_N_LAGS, _N_TERMS + 1, _N_TERMS, n)),
         weights=np.zeros((_N_LAGS, _N_TERMS, n)),
         errors=np.zeros((_N_LAGS, n)),
         peer_error=np.zeros(n),
         readings=np.zeros(n),
-        terms=np.zeros((_N_TERMS + 1, n)),
+        terms=np.zeros((_N_TERMS + 2, n)),
+        system=np.zeros((_N_TERMS + 1, _N_TERMS)),
     )
 
 
@@ -70,57 +78,93 @@ def forget_readings(repairer: Repairer) -> None:
     repairer.anchor[:] = repairer.last_raw[:] = np.nan
 
 
-@kernel
+@entry_point
 def repair(
     repairer: Repairer, X: Array, opinion: Array, learning: bool, filled: Array, cleaned: Array
 ) -> None:
     """Fill the NaN cells of X; in `cleaned`, also replace spikes. `opinion` is overwritten."""
-    clock, anchor, history = repairer.clock[0], repairer.anchor, repairer.history
-    bounds, age, last_raw = repairer.bounds, repairer.age, repairer.last_raw
-    weights, terms, errors = repairer.weights, repairer.terms, repairer.errors
-    peer_error, readings, n = repairer.peer_error, repairer.readings, X.shape[1]
+    clock, history = repairer.clock[0], repairer.history
+    lowest, highest = repairer.lowest, repairer.highest
     for t in range(len(X)):
-        for j in range(n):
-            guess = min(max(opinion[t, j], bounds[0, j]), bounds[1, j])
-            opinion[t, j] = guess if readings[j] > 0 and not math.isnan(opinion[t, j]) else X[t, j]
-        row_opinion = opinion[t]
-        _corrections(anchor, row_opinion, terms)
-        for j in range(n):
-            lag = 0
-            while lag < _N_LAGS - 1 and age[j] + 1 > 1.42 * (1 << lag):
-                lag += 1
-            value, guess = X[t, j], anchor[_READING, j]
-            for k in range(_N_TERMS):
-                guess += weights[lag, k, j] * terms[k, j]
-            guess = anchor[_READING, j] if math.isnan(guess) else guess
-            guess = opinion[t, j] if math.isnan(guess) else guess
-            if readings[j] > 0:
-                guess = min(max(guess, bounds[0, j]), bounds[1, j])
-            # A change that lasts, or that the other sensors share, is no spike.
-            limit = _SPIKE * errors[lag, j]
-            spike = (
-                abs(value - guess) > limit
-                and not abs(value - last_raw[j]) <= limit
-                and abs(value - opinion[t, j]) > _SPIKE * peer_error[j]
-                and readings[j] > _HISTORY
-            )
-            filled[t, j] = guess if math.isnan(value) else value
-            cleaned[t, j] = guess if math.isnan(value) or spike else value
-
-        now, x = clock["rows"], X[t]
-        if learning:
-            # The longer gaps take turns once there is plenty to learn from.
+        x, row_opinion, now = X[t], opinion[t], clock["rows"]
+        n_missing = 0
+        for j in range(len(x)):
+            n_missing += math.isnan(x[j])
+        for j in range(len(x)):
+            guess, low, high, seen = row_opinion[j], lowest[j], highest[j], x[j]
+            known = (low <= high) & (not math.isnan(guess))
+            row_opinion[j] = min(max(guess, low), high) if known else seen
+        _predict(repairer, row_opinion, filled[t])
+        _replace(repairer, x, row_opinion, filled[t], cleaned[t])
+        clock["last_gap"] = now if n_missing else clock["last_gap"]
+        idle = now - clock["last_gap"] >= ATTENTION_ROWS
+        if learning and not (idle and now % _IDLE_STRIDE):
+            clock["trained"] += 1
+            # The lengths of gap take turns once there is plenty to learn from.
             for lag in range(_N_LAGS):
-                if now < _YOUNG or lag == now % _N_LAGS:
+                if now < _YOUNG or lag == clock["trained"] % _N_LAGS:
                     _train(repairer, lag, history[(now - (1 << lag)) % _HISTORY], x, row_opinion)
-            if now >= clock["due"]:
-                _solve(repairer, math.exp((clock["solved"] - now) / _MEMORY))
-                clock["solved"], clock["due"] = now, now + max(8, min(512, now // 8))
-        _move_anchor(repairer, x, cleaned[t], row_opinion, learning)
+            fresh = clock["trained"] - clock["solved"]
+            if fresh >= max(8, min(256, now // 8)):
+                _solve(repairer, math.exp(-fresh / _MEMORY))
+                clock["solved"] = clock["trained"]
+        if learning:
+            _note_readings(repairer, x, cleaned[t], row_opinion)
+        _move_anchor(repairer, x, cleaned[t], row_opinion)
         clock["rows"] = now + 1
 
 
-@kernel
+@inlined
+def _predict(repairer: Repairer, opinion: Array, guess: Array) -> None:
+    """Predict each cell, and leave the usual error of that prediction in `terms[_N_TERMS]`."""
+    anchor, weights, terms, age = repairer.anchor, repairer.weights, repairer.terms, repairer.age
+    lowest, highest, usual, n = repairer.lowest, repairer.highest, terms[_N_TERMS], len(guess)
+    _corrections(anchor, opinion, terms)
+    n_older = 0
+    for j in range(n):
+        total = 0.0
+        for k in range(_N_TERMS):
+            total += weights[0, k, j] * terms[k, j]
+        guess[j] = total
+    for j in range(n):
+        usual[j] = repairer.errors[0, j]
+        n_older += age[j] > 0
+    for j in range(n if n_older else 0):
+        if age[j] > 0:
+            lag = 1
+            while lag < _N_LAGS - 1 and age[j] + 1 > 1.42 * (1 << lag):
+                lag += 1
+            guess[j], usual[j] = 0, repairer.errors[lag, j]
+            for k in range(_N_TERMS):
+                guess[j] += weights[lag, k, j] * terms[k, j]
+    for j in range(n):
+        last, peers, low, high = anchor[_READING, j], opinion[j], lowest[j], highest[j]
+        value = last + (0.0 if math.isnan(guess[j]) else guess[j])
+        bounded = min(max(value, min(low, last)), max(high, last))
+        guess[j] = peers if math.isnan(last) else bounded
+
+
+@inlined
+def _replace(repairer: Repairer, x: Array, opinion: Array, filled: Array, cleaned: Array) -> None:
+    """Turn the predictions in `filled` into the two repaired rows."""
+    last_raw, peer_error, readings = repairer.last_raw, repairer.peer_error, repairer.readings
+    usual = repairer.terms[_N_TERMS]
+    for j in range(len(x)):
+        value, guess, limit = x[j], filled[j], _SPIKE * usual[j]
+        # A change that lasts, or that the other sensors share, is no spike.
+        spike = (
+            (abs(value - guess) > limit)
+            & (not abs(value - last_raw[j]) <= limit)
+            & (abs(value - opinion[j]) > _SPIKE * peer_error[j])
+            & (readings[j] > _HISTORY)
+        )
+        cleaned[j] = guess if spike | math.isnan(value) else value
+    for j in range(len(x)):
+        value, guess = x[j], filled[j]
+        filled[j] = guess if math.isnan(value) else value
+
+
+@inner
 def _corrections(anchor: Array, opinion: Array, terms: Array) -> None:
     """The steps from the anchor's reading to six simple predictions."""
     for j in range(len(opinion)):
@@ -135,13 +179,13 @@ def _corrections(anchor: Array, opinion: Array, terms: Array) -> None:
             terms[k, j] = opinion[j] + anchor[k, j] - anchor[_READING, j]
 
 
-@kernel
+@inner
 def _train(repairer: Repairer, lag: int, anchor: Array, x: Array, opinion: Array) -> None:
     """Add a row to the normal equations of one length of gap, reweighted by its error."""
     terms, normal, weights = repairer.terms, repairer.normal, repairer.weights
     errors, readings, n = repairer.errors, repairer.readings, len(x)
     _corrections(anchor, opinion, terms)
-    share = np.empty(n)
+    share = terms[_N_TERMS + 1]
     for j in range(n):
         share[j] = terms[_N_TERMS, j] = x[j] - anchor[_READING, j]
     for k in range(_N_TERMS):
@@ -163,10 +207,10 @@ def _train(repairer: Repairer, lag: int, anchor: Array, x: Array, opinion: Array
                 normal[lag, k, m, j] += share[j] * terms[k, j] * terms[m, j]
 
 
-@kernel
+@inner
 def _solve(repairer: Repairer, keep: float) -> None:
     normal, weights = repairer.normal, repairer.weights
-    matrix, vector = np.zeros((_N_TERMS, _N_TERMS)), np.zeros(_N_TERMS)
+    matrix, vector = repairer.system[:_N_TERMS], repairer.system[_N_TERMS]
     for lag in range(_N_LAGS):
         for j in range(weights.shape[2]):
             for k in range(_N_TERMS):
@@ -183,34 +227,33 @@ def _solve(repairer: Repairer, keep: float) -> None:
                 weights[lag, k, j] = vector[k] if abs(vector[k]) < 20 else 0.0
 
 
-@kernel
-def _move_anchor(
-    repairer: Repairer, x: Array, cleaned: Array, opinion: Array, learning: bool
-) -> None:
-    anchor, history, bounds = repairer.anchor, repairer.history, repairer.bounds
-    age, last_raw, readings = repairer.age, repairer.last_raw, repairer.readings
-    peer_error, slot = repairer.peer_error, repairer.clock[0]["rows"] % _HISTORY
+@inlined
+def _note_readings(repairer: Repairer, x: Array, cleaned: Array, opinion: Array) -> None:
+    lowest, highest = repairer.lowest, repairer.highest
+    readings, peer_error = repairer.readings, repairer.peer_error
     for j in range(len(x)):
-        if math.isnan(x[j]):
-            age[j] += 1
-            continue
-        value, first = cleaned[j], math.isnan(anchor[_READING, j])
-        residual = value - opinion[j]
-        if first:
-            anchor[_LEVEL, j] = anchor[_SLOW_LEVEL, j] = value
-            anchor[_OFFSET, j] = anchor[_SLOW_OFFSET, j] = 0
-        anchor[_READING, j], anchor[_OPINION, j] = value, opinion[j]
-        anchor[_LEVEL, j] += _FAST * (value - anchor[_LEVEL, j])
-        anchor[_SLOW_LEVEL, j] += _SLOW * (value - anchor[_SLOW_LEVEL, j])
-        anchor[_OFFSET, j] += _FAST * (residual - anchor[_OFFSET, j])
-        anchor[_SLOW_OFFSET, j] += _SLOW * (residual - anchor[_SLOW_OFFSET, j])
-        age[j], last_raw[j] = 0, x[j]
-        if learning:
-            readings[j] += 1
-            bounds[0, j], bounds[1, j] = min(bounds[0, j], value), max(bounds[1, j], value)
-            error = abs(x[j] - opinion[j])
-            capped = min(error, 20 * peer_error[j]) if peer_error[j] > 0 else error
-            peer_error[j] += max(0.005, 1 / readings[j]) * (capped - peer_error[j])
+        value, low, high = cleaned[j] + 0.0 * x[j], lowest[j], highest[j]
+        lowest[j], highest[j] = value if value < low else low, value if value > high else high
+    for j in range(len(x)):
+        error, usual = abs(x[j] - opinion[j]), peer_error[j]
+        count = readings[j] = readings[j] + (error >= 0)
+        capped = min(error, 20 * usual) if usual > 0 else error
+        peer_error[j] = usual + max(0.005, 1 / count) * (capped - usual) if error >= 0 else usual
+
+
+@inlined
+def _move_anchor(repairer: Repairer, x: Array, cleaned: Array, opinion: Array) -> None:
+    anchor, age, last_raw = repairer.anchor, repairer.age, repairer.last_raw
+    latest = repairer.history[repairer.clock[0]["rows"] % _HISTORY]
+    for j in range(len(x)):
+        value, before, waited = x[j], last_raw[j], age[j]
+        age[j], last_raw[j] = (waited + 1, before) if math.isnan(value) else (0.0, value)
     for k in range(_N_TERMS):
+        rate, own, peers = _RATES[k], _OF_READING[k], _OF_OPINION[k]
         for j in range(len(x)):
-            history[slot, k, j] = np.nan if math.isnan(x[j]) else anchor[k, j]
+            # Adding 0 × x makes the entry NaN where there is no reading.
+            value, before = own * cleaned[j] + peers * opinion[j] + 0.0 * x[j], anchor[k, j]
+            after = latest[k, j] = (
+                value if math.isnan(before) else rate * value + (1 - rate) * before
+            )
+            anchor[k, j] = before if math.isnan(after) else after

@@ -9,6 +9,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel
+from driftspan.monitor._acceptance import accept_change
 from driftspan.monitor._detector import (
     DISTANCE_IN,
     DISTANCE_OFF,
@@ -62,6 +63,11 @@ class Stages(ABC):
     def _shared(self) -> list[object]:
         return []
 
+    def _detect(self, X: Array, policy: Policy, stats: Array, cells: Array) -> None:
+        while done := detect(self.detector, X, *policy, stats, cells[BLAME], cells[EXPECTED]):
+            accept_change(self.detector)
+            X, stats, cells = X[done:], stats[done:], cells[:, done:]
+
     @abstractmethod
     def _judge(self, X: Array, policy: Policy, stats: Array, cells: Array) -> None:
         """Run the detector, and leave the peers' opinion in `cells[RESIDUAL]`."""
@@ -79,7 +85,7 @@ class NarrowStages(Stages):
         self.peers = new_peers(n)
 
     def _judge(self, X: Array, policy: Policy, stats: Array, cells: Array) -> None:
-        detect(self.detector, X, *policy, stats, cells[BLAME], cells[EXPECTED])
+        self._detect(X, policy, stats, cells)
         consult_peers(self.peers, X, policy[2], cells[RESIDUAL])
 
 
@@ -115,7 +121,7 @@ class WideStages(Stages):
         inside = np.sqrt(fit.rank)
         kept = np.fmin(1, (inside + 4) / np.maximum(fit.distance_in, 1))
         _hold_in_range(normal, kept, self.level, self.n_levelled, policy[2])
-        detect(self.detector, X - normal, *policy, stats, cells[BLAME], cells[EXPECTED])
+        self._detect(X - normal, policy, stats, cells)
         cells[EXPECTED] += normal
         n_seen = np.maximum(np.count_nonzero(~np.isnan(X), axis=1), 1)
         stats[:, DISTANCE_OFF] = fit.distance_off / np.sqrt(n_seen)

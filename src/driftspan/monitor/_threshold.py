@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import kernel
+from driftspan.monitor._lean import inner
 from driftspan.state import storable
 
 # Bins are even in asinh(score / _FINE), because a wide table's scores crowd around zero.
@@ -45,7 +45,7 @@ def new_threshold() -> Threshold:
     return Threshold(np.zeros(_N_BINS), np.zeros(_ROWS_COUNTED, np.int64), tally)
 
 
-@kernel
+@inner
 def record(threshold: Threshold, score: float, alarm: bool, in_episode: bool) -> None:
     """Count a row's score."""
     tally = threshold.tally[0]
@@ -63,14 +63,14 @@ def record(threshold: Threshold, score: float, alarm: bool, in_episode: bool) ->
         threshold.held[tally["n_held"]] = slot
         tally["n_held"] += 1
     if not in_episode and tally["n_held"]:
-        allowed = _EPISODE_SHARE * tally["rate"] * tally["count"] + 10 * tally["slowness"]
+        allowed = _EPISODE_SHARE * tally["rate"] * tally["count"] + 100 * tally["slowness"]
         weight = min(1.0, allowed / tally["n_held"])
         for k in range(tally["n_held"]):
             threshold.histogram[threshold.held[k]] += weight
         tally["n_held"] = 0
 
 
-@kernel
+@inner
 def fade(threshold: Threshold, age: int) -> None:
     """Make room for the new scores. A young model's scores are soon out of date."""
     tally, histogram = threshold.tally[0], threshold.histogram
@@ -84,7 +84,7 @@ def fade(threshold: Threshold, age: int) -> None:
     tally["jitter"] *= keep
 
 
-@kernel
+@inner
 def set_level(threshold: Threshold, rate: float) -> None:
     """Put the threshold where a share `rate` of ordinary rows will pass it."""
     tally, histogram = threshold.tally[0], threshold.histogram
@@ -107,7 +107,7 @@ def set_level(threshold: Threshold, rate: float) -> None:
     tally["level"] = max(level, 1e-3)
 
 
-@kernel
+@inner
 def _upper_quantile(histogram: Array, above: float) -> float:
     slot = _N_BINS - 1
     while slot > 0 and histogram[slot] < above:

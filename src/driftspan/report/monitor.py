@@ -1,0 +1,166 @@
+"""The report of `driftspan monitor`."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.report._page import BLUE, GREY, ORANGE, RED, Page
+from driftspan.report._timeline import Timeline
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_HEAT_MAP_SENSORS = 30
+_HEAT_MAP_CELLS = 200_000
+_STRONGEST_BLAME = 15
+
+
+def blame_timeline(tally: dict[str, Any], n_sensors: int) -> Timeline:
+    """The blame of every sensor over time, in fewer spans for a wider table."""
+    return Timeline(tally.setdefault("blame", {}), min(400, max(32, _HEAT_MAP_CELLS // n_sensors)))
+
+
+def fill_monitor_report(
+    page: Page, summary: dict[str, Any], tally: dict[str, Any], close_ups: list[dict[str, Any]]
+) -> None:
+    """Add the score timeline, the events with their close-ups, the blame and the columns."""
+    sensors, first_row, top = summary["columns_used"], tally["first_row"], summary["top_events"]
+    page.facts(
+        {
+            "Rows": summary["rows"],
+            "Sensors": len(sensors),
+            "Events": summary["events"],
+            "Rows in alarm": f"{summary['alarms'] / summary['rows']:.2%}",
+            "Cells filled": summary["filled_cells"],
+            "Spikes cleaned": summary["cleaned_spikes"],
+        }
+    )
+    page.heading(
+        "Score",
+        f"Higher is more unusual. The threshold is set so that "
+        f"{100 * summary['false_alarm_rate']:g}% of ordinary rows pass it, so expect small events "
+        "by chance. The numbers mark the most severe events.",
+    )
+    score = Timeline(tally["score"])
+    with page.plot("Score, threshold and alarms over time", height=3.2) as axes:
+        plot_scores(axes, score, Timeline(tally["threshold"]), Timeline(tally["alarm"]), first_row)
+        for number, event in enumerate(top[: len(close_ups)], 1):
+            peak = (event["peak"], event["peak_score"])
+            axes.annotate(str(number), peak, xytext=(0, 4), textcoords="offset points", ha="center")
+
+    if top:
+        shown = f"The {len(top)} most severe of {summary['events']:,}; events.csv has them all. "
+        page.heading(
+            "Events",
+            shown * (len(top) < summary["events"])
+            + "Severity is the score's excess over the threshold, summed over the event.",
+        )
+        rows = [_event_row(number, event) for number, event in enumerate(top, 1)]
+        page.table(list(rows[0]), [list(row.values()) for row in rows])
+        page.heading(
+            "Close-ups", "What each sensor read, and what the others implied it should read."
+        )
+        for number, close_up in enumerate(close_ups, 1):
+            _add_close_up(page, number, close_up)
+        page.heading("Blame", "Each sensor's highest blame during alarms, in deviations.")
+        height = 1.1 + 0.17 * min(len(sensors), _HEAT_MAP_SENSORS)
+        with page.plot("Blame for each sensor over time", height=height) as axes:
+            plot_blame(axes, blame_timeline(tally, len(sensors)), sensors, first_row)
+            score.label_axis(axes, first_row)
+
+    page.heading("Columns")
+    for note in summary["notes"]:
+        page.text(note)
+
+
+def plot_scores(
+    axes: "Axes", score: Timeline, threshold: Timeline, alarms: Timeline, first_row: int = 0
+) -> "Axes":
+    """Draw the score with its threshold, and a dot on the highest alarm of each span."""
+    rows = first_row + threshold.starts
+    axes.plot(rows, threshold.low, color=ORANGE, label="threshold", zorder=3)
+    axes.plot(rows, alarms.high, ".", color=RED, markersize=3, label="alarm", zorder=4)
+    score.plot(axes, first_row, color=BLUE, label="score")
+    axes.margins(y=0.1)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
+    return axes
+
+
+def plot_close_up(axes: "Axes", seen: Array, expected: Array, first_row: int = 0) -> "Axes":
+    """Draw one sensor's readings against their expected values; both have shape (n_rows,)."""
+    rows = first_row + np.arange(len(seen))
+    axes.plot(rows, expected, color=ORANGE, label="expected")
+    # Dots keep a reading between two gaps visible.
+    drawable = np.where(np.abs(seen) < 1e150, seen, np.nan)
+    axes.plot(rows, drawable, ".-", color=BLUE, markersize=1.5, linewidth=0.8, label="seen")
+    axes.ticklabel_format(axis="x", style="plain", useOffset=False)
+    axes.locator_params(axis="x", nbins=5, integer=True)
+    return axes
+
+
+def plot_blame(axes: "Axes", blame: Timeline, sensors: list[str], first_row: int = 0) -> "Axes":
+    """Draw a heat map of the most blamed sensors, in the table's order."""
+    heat = np.minimum(np.nan_to_num(blame.high), _STRONGEST_BLAME)
+    shown = np.sort(np.argsort(-(heat**4).sum(axis=0), kind="stable")[:_HEAT_MAP_SENSORS])
+    extent = (first_row, first_row + len(heat) * blame.span, len(shown) - 0.5, -0.5)
+    image = axes.imshow(
+        heat[:, shown].T,
+        cmap="Reds",
+        vmin=2,
+        vmax=_STRONGEST_BLAME,
+        aspect="auto",
+        interpolation="nearest",
+        extent=extent,
+    )
+    axes.set_yticks(range(len(shown)), [_short(sensors[j]) for j in shown])
+    axes.figure.colorbar(image, ax=axes, extend="max", pad=0.01, fraction=0.03)
+    return axes
+
+
+def _add_close_up(page: Page, number: int, close_up: dict[str, Any]) -> None:
+    event, first_row = close_up["event"], close_up["first_row"]
+    n_sensors = close_up["seen"].shape[1]
+    title = f"{number}. {event['kind'].capitalize()} from {_start(event)}"
+    layout = {"ncols": n_sensors, "squeeze": False}
+    with page.plot(f"Event {number}: seen against expected", height=2.1, **layout) as grid:
+        for k, axes in enumerate(grid[0]):
+            plot_close_up(axes, close_up["seen"][:, k], close_up["expected"][:, k], first_row)
+            axes.axvspan(
+                max(event["start"], first_row) - 0.5,
+                event["end"] + 0.5,
+                color=GREY,
+                alpha=0.15,
+                linewidth=0,
+            )
+            axes.set_title(_short(event["sensors"][k]["name"]))
+        axes.legend(
+            loc="lower right", bbox_to_anchor=(1, 1.12), ncols=2, borderaxespad=0
+        ).set_in_layout(False)
+        axes.figure.suptitle(title, x=0.005, ha="left", fontweight="bold", fontsize=10)
+
+
+def _event_row(number: int, event: dict[str, Any]) -> dict[str, object]:
+    first, *others = event["sensors"]
+    also = ", ".join(_short(sensor["name"]) for sensor in others[:2])
+    return {
+        "#": number,
+        "Kind": event["kind"] + ", ongoing" * event["ongoing"],
+        "Start": event["start_time"][:40] or None,
+        "Row": event["start"],
+        "Length": event["end"] - event["start"] + 1,
+        "Severity": float(f"{event['severity']:.3g}"),
+        "Sensor": first["name"],
+        "Seen": first["seen"],
+        "Expected": first["expected"],
+        "Also": also + " …" * (len(others) > 2),
+    }
+
+
+def _start(event: dict[str, Any]) -> str:
+    row = f"row {event['start']:,}"
+    return f"{event['start_time'][:40]}, {row}" if event["start_time"] else row
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 32 else name[:31] + "…"
