@@ -88,6 +88,12 @@ class Rows:
                         f"Column {position} is named {seen!r}, but {owner} learnt {learnt!r} there."
                     )
 
+    def record_names(self, model: object) -> None:
+        """Set or clear a model's `feature_names_in_`, as scikit-learn does on fitting."""
+        vars(model).pop("feature_names_in_", None)
+        if self.names is not None:
+            vars(model)["feature_names_in_"] = np.array(self.names, dtype=object)
+
     def check_finite(self, dtype: np.dtype, owner: str) -> None:
         """Refuse NaN and infinity, naming the first such cell."""
         for span, block in self.blocks(dtype):

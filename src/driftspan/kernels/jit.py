@@ -29,12 +29,16 @@ def kernel(function: _Function) -> _Function:
     return _compile(function, _OPTIONS | {"_nrt": True, "forceinline": False})
 
 
-def inlined(function: _Function) -> _Function:
-    """Like `kernel`, for a routine that runs on every row and allocates nothing.
+def lean(function: _Function) -> _Function:
+    """Like `kernel`, for a routine that allocates nothing and can skip reference counts.
 
-    It is merged into its callers and skips the atomic reference counts on its arrays, which
-    together cost more than the arithmetic on a row of a hundred cells.
+    They are atomic, and cost as much as the arithmetic on a row of a hundred cells.
     """
+    return _compile(function, _OPTIONS | {"_nrt": False, "forceinline": False})
+
+
+def inlined(function: _Function) -> _Function:
+    """Like `lean`, and merged into its callers: for a short routine that runs on every row."""
     return _compile(function, _OPTIONS | {"_nrt": False, "forceinline": True})
 
 

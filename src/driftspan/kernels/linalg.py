@@ -6,7 +6,7 @@ The compiled routines are plain loops because `np.linalg` in a kernel costs seco
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import inlined, lean
 from driftspan.kernels.wide import abs2
 
 _SMALLEST_PIVOT = 1e-13
@@ -82,12 +82,13 @@ def set_identity(matrix: Array) -> None:
             matrix[row, column] = row == column
 
 
-@kernel
-def diagonalize(matrix: Array, vectors: Array) -> None:
+@lean
+def diagonalize(matrix: Array, vectors: Array, tolerance: float = 1e-28) -> None:
     """Jacobi's method: leave a Hermitian matrix's eigenvalues, unsorted, on its diagonal.
 
     The rotations also multiply `vectors` from the right: pass the identity to get the
-    eigenvectors as columns.
+    eigenvectors as columns. An entry is left once its square is under `tolerance` times the
+    product of its two diagonal entries.
     """
     size = len(matrix)
     for _ in range(_JACOBI_SWEEPS):
@@ -96,7 +97,7 @@ def diagonalize(matrix: Array, vectors: Array) -> None:
             for q in range(p + 1, size):
                 off, top, bottom = matrix[p, q], matrix[p, p].real, matrix[q, q].real
                 squared = abs2(off)
-                if not squared > 1e-28 * abs(top * bottom) + 1e-300:
+                if not squared > tolerance * abs(top * bottom) + 1e-300:
                     continue
                 settled = False
                 half_gap = 0.5 * (bottom - top)

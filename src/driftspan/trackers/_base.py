@@ -64,7 +64,7 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
     def _step(self, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool) -> None:
         """Judge each row and fill all three outputs; if `learn`, learn it after judging it.
 
-        The arrays are C-contiguous; `stats` has the columns named in `_result`.
+        The arrays are C-contiguous, `sparse` is all zero, and `stats` has the columns named in `_result`.
         """
 
     @abstractmethod
@@ -90,7 +90,7 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
             return self._update_sensed(x, sensing)
         if not self._needs_no_conversion(x):
             return self.track(one_row(x))[0]
-        low_rank, sparse, stats = np.empty_like(x), np.empty_like(x), np.empty(N_STATS)
+        low_rank, sparse, stats = np.empty_like(x), np.zeros(len(x), x.dtype), np.empty(N_STATS)
         learn = not self._frozen
         self._step(x[None], low_rank[None], sparse[None], stats[None], learn)
         self.n_samples_seen_ += learn
@@ -184,6 +184,10 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
     def _n_features_out(self) -> int:
         return self.n_components_
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # joblib and Dask unpickle arrays as read-only, and the kernels write in place.
+        super().__setstate__(copy.deepcopy(state))
+
     def __sklearn_is_fitted__(self) -> bool:
         return self._dtype is not None
 
@@ -223,7 +227,8 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
         if not self._takes_missing:
             rows.check_finite(dtype, name)
         if fresh and rows.n_rows:
-            self._begin(rows.n_features, dtype, rows.names)
+            self._begin(rows.n_features, dtype)
+            rows.record_names(self)
         return dtype
 
     def _check_rank(self, n_features: int) -> None:
@@ -233,12 +238,9 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
                 f"(n_features={n_features}). Choose a smaller rank."
             )
 
-    def _begin(self, n_features: int, dtype: np.dtype, names: list[str] | None = None) -> None:
-        """Reset, and fix the stream's width, type and column names."""
+    def _begin(self, n_features: int, dtype: np.dtype) -> None:
+        """Reset, and fix the stream's width and type."""
         warmup = np.zeros((self._warmup_rows(n_features), n_features), dtype)
-        vars(self).pop("feature_names_in_", None)
-        if names is not None:
-            self.feature_names_in_ = np.array(names, dtype=object)
         self.n_features_in_: int = n_features
         self.n_samples_seen_: int = 0
         self._dtype, self._warmup, self._state = dtype, warmup, None
@@ -261,7 +263,7 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
             filled = self.n_samples_seen_
             held = min(len(X), len(self._warmup) - filled)
             self._warmup[filled : filled + held] = X[:held]
-            low_rank[:held], sparse[:held] = X[:held, : low_rank.shape[1]], 0
+            low_rank[:held] = X[:held, : low_rank.shape[1]]
             stats[:held] = np.nan, np.nan, np.nan, self.n_components or 1, 0
             if filled + held == len(self._warmup):
                 self._end_warmup(self._warmup)

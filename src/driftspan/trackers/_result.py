@@ -31,9 +31,9 @@ class TrackResult:
 
     @classmethod
     def empty(cls, n_rows: int, n_features: int, dtype: np.dtype) -> Self:
-        """Allocate a result for a kernel to fill."""
+        """Allocate a result for a kernel to fill. Zeros that are never written cost nothing."""
         shape = (n_rows, n_features)
-        return cls(np.empty(shape, dtype), np.empty(shape, dtype), np.empty((n_rows, N_STATS)))
+        return cls(np.empty(shape, dtype), np.zeros(shape, dtype), np.empty((n_rows, N_STATS)))
 
     def __getitem__(self, rows: Any) -> "TrackResult":
         """The result for one row or a range of rows."""

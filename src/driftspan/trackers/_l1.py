@@ -1,0 +1,124 @@
+"""The tracker of "L1-Subspace Tracking for Streaming Data"."""
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.errors import InputError, check_count, check_number
+from driftspan.kernels.l1 import Problem, distance_floor, new_problem, reweigh, singular_bits
+from driftspan.kernels.linalg import double
+from driftspan.state import storable
+from driftspan.trackers._base import Tracker
+from driftspan.trackers._l1_step import SCALARS, L1State, refine, solve, step_rows
+
+_AUTOMATIC_AGE_IN_WINDOWS = 3
+_LARGEST_WINDOW = 4096
+
+
+@storable("trackers.L1Tracker")
+class L1Tracker(Tracker):
+    """Iteratively reweighted L1-PCA of a small window, warm-started at each new sample.
+
+    Each sample replaces the one that fits worst. Whole samples are weighted by 1/distance, so
+    outlying rows are resisted, but outlying cells in every row are not. The data is not centred.
+    A row costs two passes over the window, plus bit flips whose cost does not depend on the width.
+
+    Parameters
+    ----------
+    n_components : int
+        The rank.
+    window : int
+        The number of samples kept, from the rank to 4096. Also the length of the warm-up.
+    beta : float in (0, 1)
+        In iteration k a weight may change by `beta**k` of itself (equation 22).
+    tol : float
+        Reweighting stops when the weights change by less than this share of their norm.
+    max_age : "auto", int or None
+        A sample this many rows old is evicted first; "auto" is three windows. None is the
+        published rule, under which the best-fitting samples stay for ever and a noisy stream is
+        no longer followed.
+
+    Notes
+    -----
+    `score` is the distance from the subspace over the running median of such distances, and a row
+    is rejected above 3. See `Tracker` for the methods.
+    """
+
+    _state: L1State
+    _takes_complex = True
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        window: int = 20,
+        beta: float = 0.5,
+        tol: float = 1e-3,
+        max_age: int | str | None = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.window = window
+        self.beta = beta
+        self.tol = tol
+        self.max_age = max_age
+
+    def _check_options(self, n_features: int) -> None:
+        if not self.n_components <= check_count("window", self.window) <= _LARGEST_WINDOW:
+            raise InputError(
+                f"window must be from the rank, {self.n_components}, to {_LARGEST_WINDOW}; "
+                f"got {self.window}."
+            )
+        check_number("beta", self.beta, 0, 1)
+        check_number("tol", self.tol, 0, np.inf)
+        if self.max_age not in (None, "auto"):
+            check_count("max_age", self.max_age)
+
+    def _warmup_rows(self, n_features: int) -> int:
+        return self.window
+
+    def _start(self, rows: Array) -> L1State:
+        """L1-IRW of the first window."""
+        window = rows.astype(double(rows.dtype))
+        gram, size = window @ window.conj().T, len(window)
+        bits = singular_bits(np.linalg.eigh(gram)[1][:, ::-1], self.n_components)
+        age = _AUTOMATIC_AGE_IN_WINDOWS * self.window if self.max_age == "auto" else self.max_age
+        floor = distance_floor(rows.dtype)
+        state = L1State(
+            window=window,
+            gram=gram,
+            weights=np.empty(size),
+            bits=bits,
+            arrivals=np.arange(size),
+            mixing=np.empty_like(bits),
+            projections=np.empty_like(bits),
+            covariance=np.empty((len(bits), len(bits)), bits.dtype),
+            scalars=np.array([(self.beta, self.tol, floor, age or np.inf, 0, size)], SCALARS),
+        )
+        problem = _problem(state)
+        solve(problem)
+        reweigh(problem, np.inf, floor)
+        state.weights[:] = problem.weights
+        refine(state, problem)
+
+        state.mixing[:], state.projections[:] = problem.root @ problem.weighted, problem.projections
+        state.covariance[:] = state.projections.conj() @ state.projections.T / size
+        squared = problem.norms - np.sum(np.abs(state.projections) ** 2, axis=0)
+        state.scalars["usual_distance"] = np.sqrt(max(np.median(squared), 0))
+        return state
+
+    def _step(self, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool) -> None:
+        state = self._state
+        if X.dtype == state.window.dtype:
+            step_rows(state, _problem(state), X, low_rank, sparse, stats, learn)
+        else:
+            wide = np.zeros((2, *X.shape), state.window.dtype)
+            self._step(X.astype(wide.dtype), wide[0], wide[1], stats, learn)
+            low_rank[:] = wide[0]
+            sparse[:] = np.where(wide[1] != 0, X - low_rank, 0)
+
+    def _factors(self) -> tuple[Array, Array]:
+        return self._state.mixing @ self._state.window, self._state.covariance
+
+
+def _problem(state: L1State) -> Problem:
+    norms = state.gram.diagonal().real.copy()
+    return new_problem(state.gram, norms, np.ones(len(norms)), state.bits)

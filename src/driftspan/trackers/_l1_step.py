@@ -1,0 +1,229 @@
+"""L1Tracker's work on each row: Algorithms 1 to 4 of the paper, on the window's Gram matrix."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.kernels.jit import inlined, kernel, lean
+from driftspan.kernels.l1 import (
+    Problem,
+    closeness,
+    evaluate,
+    flip_bits,
+    iterate_phases,
+    objective_after,
+    reweigh,
+)
+from driftspan.kernels.linalg import cholesky, cholesky_solve, copy_into, multiply, set_identity
+from driftspan.kernels.running import step_quantile, update_covariance
+from driftspan.kernels.wide import abs2, combine, project
+from driftspan.state import storable
+from driftspan.trackers._result import CHANGED, DISTANCE_IN, DISTANCE_OFF, RANK, SCORE
+
+_LARGEST_EXHAUSTIVE_RANK = 8
+_PHASE_TOLERANCE, _PHASE_ROUNDS = 1e-6, 50
+# A row is rejected beyond this many times the running median distance.
+_REJECTION = 3.0
+_COVARIANCE_WINDOWS = 10
+
+SCALARS = np.dtype(
+    [
+        ("beta", np.float64),
+        ("tol", np.float64),
+        ("floor", np.float64),
+        ("max_age", np.float64),
+        ("usual_distance", np.float64),
+        ("clock", np.int64),
+    ]
+)
+
+
+@storable("trackers.L1State")
+class L1State(NamedTuple):
+    """All in double precision, since the distances come from differences of squares."""
+
+    window: Array  # (window, n_features); a new sample takes the place of the evicted one
+    gram: Array
+    weights: Array
+    bits: Array  # (rank, window)
+    arrivals: Array  # the clock when each sample came
+    mixing: Array  # (rank, window): the basis is mixing @ window
+    projections: Array  # (rank, window): basis @ windowᴴ
+    covariance: Array
+    scalars: Array
+
+
+@kernel
+def step_rows(
+    state: L1State,
+    problem: Problem,
+    X: Array,
+    low_rank: Array,
+    sparse: Array,
+    stats: Array,
+    learn: bool,
+) -> None:
+    """Judge each row against the last subspace, then let it replace one sample of the window."""
+    window, mixing, covariance, clock = (
+        state.window,
+        state.mixing,
+        state.covariance,
+        state.scalars[0],
+    )
+    rank, size = mixing.shape
+    overlaps, blend = np.empty(size, X.dtype), np.empty(size, X.dtype)
+    coefficients, solved = np.empty(rank, X.dtype), np.empty(rank, X.dtype)
+    factor = np.empty_like(covariance)
+    for row in range(len(X)):
+        x, expected = X[row], low_rank[row]
+        project(window, x, overlaps)
+        project(mixing, overlaps, coefficients)
+        combine(coefficients, mixing, blend)
+        combine(blend, window, expected)
+        norm = distance = 0.0
+        for j in range(len(x)):
+            norm += abs2(x[j])
+            distance += abs2(x[j] - expected[j])
+        weight, distance = closeness(distance, norm, clock.floor), np.sqrt(distance)
+
+        usual = max(clock.usual_distance, 10 * clock.floor * np.sqrt(norm), 1e-300)
+        rejected = distance > _REJECTION * usual
+        if rejected:
+            for j in range(len(x)):
+                sparse[row, j] = x[j] - expected[j]
+        copy_into(covariance, factor)
+        cholesky(factor)
+        for k in range(rank):
+            solved[k] = coefficients[k]
+        stats[row, DISTANCE_IN] = np.sqrt(cholesky_solve(factor, solved))
+        stats[row, SCORE], stats[row, DISTANCE_OFF] = distance / usual, distance
+        stats[row, RANK], stats[row, CHANGED] = rank, 0
+        if not learn or weight == 0:
+            continue
+
+        clock.usual_distance = step_quantile(usual, distance, 0.5, 0.2 * usual)
+        if not rejected:
+            rate = 1 / min(clock.clock + 1, _COVARIANCE_WINDOWS * size)
+            update_covariance(covariance, coefficients, 1 - rate, rate)
+        slot = _admit(state, x, overlaps, norm, coefficients)
+        _start_bits(state, problem, slot)
+        state.weights[slot] = weight
+        refine(state, problem)
+        _align(state, problem, factor)
+
+
+@inlined
+def _admit(state: L1State, x: Array, overlaps: Array, norm: float, coefficients: Array) -> int:
+    """Evict the lightest sample (equation 16), or the oldest if it is too old; return its slot."""
+    clock, slot, oldest = state.scalars[0], 0, 0
+    for n in range(len(overlaps)):
+        slot = n if state.weights[n] < state.weights[slot] else slot
+        oldest = n if state.arrivals[n] < state.arrivals[oldest] else oldest
+    if clock.clock - state.arrivals[oldest] >= clock.max_age:
+        slot = oldest
+    state.arrivals[slot] = clock.clock
+    clock.clock += 1
+    for j in range(len(x)):
+        state.window[slot, j] = x[j]
+    for n in range(len(overlaps)):
+        state.gram[slot, n], state.gram[n, slot] = overlaps[n], np.conj(overlaps[n])
+    state.gram[slot, slot] = norm
+    for k in range(len(coefficients)):
+        state.projections[k, slot] = np.conj(coefficients[k])
+    return slot
+
+
+@lean
+def _start_bits(state: L1State, problem: Problem, slot: int) -> None:
+    """The new sample's bits, chosen with the others' held fixed (equations 20 and 28)."""
+    bits, rank = state.bits, len(state.bits)
+    set_identity(problem.vectors)
+    for n in range(len(problem.norms)):
+        problem.norms[n] = state.gram[n, n].real
+        # The paper weighs the samples here at rank 1 only.
+        problem.weights[n] = state.weights[n] if rank == 1 or np.iscomplexobj(bits) else 1.0
+    for k in range(rank):
+        overlap = bits.dtype.type(0)
+        for n in range(len(problem.norms)):
+            overlap += bits[k, n] * problem.weights[n] * state.gram[n, slot] * (n != slot)
+        bits[k, slot] = overlap / abs(overlap) if overlap != 0 else 1
+    if rank == 1 or np.iscomplexobj(bits):
+        return
+    if rank > _LARGEST_EXHAUSTIVE_RANK:
+        flip_bits(problem, slot, slot + 1)
+        return
+
+    objective, invertible = evaluate(problem)
+    best, best_flips, change = objective * (1 + 1e-12), 0, problem.short[0]
+    for flips in range(1, 1 << rank):
+        for k in range(rank):
+            change[k] = -2 * bits[k, slot] * (flips >> k & 1)
+        bound = objective
+        for k in range(rank):
+            bend = 0.0
+            for m in range(rank):
+                bend += (problem.root[k, m] * change[m]).real
+            bound += (
+                change[k] * (problem.projections[k, slot] + 0.5 * problem.norms[slot] * bend)
+            ).real
+        if bound > best or not invertible:
+            value = objective_after(problem, slot, change)
+            if value > best:
+                best, best_flips = value, flips
+    for k in range(rank):
+        bits[k, slot] *= 1 - 2 * (best_flips >> k & 1)
+
+
+@inlined
+def solve(problem: Problem) -> None:
+    """Improve the bits for the present weights."""
+    if np.iscomplexobj(problem.bits):
+        iterate_phases(problem, _PHASE_TOLERANCE, _PHASE_ROUNDS)
+    else:
+        flip_bits(problem, 0, len(problem.norms))
+
+
+@lean
+def refine(state: L1State, problem: Problem) -> None:
+    """Algorithms 2 and 4: alternate between bits and weights until the weights settle."""
+    clock = state.scalars[0]
+    for n in range(len(state.weights)):
+        problem.weights[n] = state.weights[n]
+    reach = clock.beta
+    while True:
+        solve(problem)
+        if not reweigh(problem, reach, clock.floor) >= clock.tol:
+            break
+        reach *= clock.beta
+    for n in range(len(state.weights)):
+        state.weights[n] = problem.weights[n]
+
+
+@lean
+def _align(state: L1State, problem: Problem, rotation: Array) -> None:
+    """Store the new basis, turned within its span to follow the last one.
+
+    The rotation is the Gram-Schmidt factor of the two bases' overlap, which needs no eigenvalues.
+    """
+    rank, mixing = len(rotation), problem.products
+    multiply(problem.root, problem.weighted, mixing)
+    for k in range(rank):
+        project(mixing, state.projections[k], rotation[k])
+        rotation[k, k] += 1e-4  # Decides for a direction that has turned through a right angle.
+        for _ in range(2):
+            project(rotation, rotation[k], problem.short[0, :k])
+            for m in range(k):
+                for i in range(rank):
+                    rotation[k, i] -= problem.short[0, m] * rotation[m, i]
+        size = 0.0
+        for i in range(rank):
+            size += abs2(rotation[k, i])
+        if not size > 1e-20:
+            set_identity(rotation)
+            break
+        for i in range(rank):
+            rotation[k, i] *= 1 / np.sqrt(size)
+    for k in range(rank):
+        combine(rotation[k], mixing, state.mixing[k])
+        combine(rotation[k], problem.projections, state.projections[k])
