@@ -26,6 +26,9 @@ def split_rows(n_rows: int, n_pixels: int, n_threads: int | None) -> list[tuple[
 
 def on_bands(job: Callable[[int, int], None], bands: list[tuple[int, int]]) -> None:
     """Call `job(first, last)` for every band, the first of them on the calling thread."""
+    if len(bands) == 1:
+        job(*bands[0])
+        return
     others = [_pool().submit(job, *band) for band in bands[1:]]
     job(*bands[0])
     for other in others:

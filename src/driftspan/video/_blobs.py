@@ -1,9 +1,11 @@
 """From a plane of evidence to clean objects: smoothing, closing, and connected runs of cells."""
 
+from typing import Any
+
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import kernel
+from driftspan.kernels.jit import inlined, kernel, lean
 from driftspan.video._grid import ON, repeat_edges
 
 # An object needs one cell this sure; its other cells need only reach ON.
@@ -11,10 +13,10 @@ _SURE = 193
 _FILLED = 200
 # A hole is filled if it is smaller than this share of the object around it.
 _HOLE_SHARE = 0.3
-_TOP_BITS = np.uint64(0x8080808080808080)
+_TOP_BITS, _ONE = np.uint64(0x8080808080808080), np.uint64(1)
 
 
-@kernel
+@lean
 def smooth_and_close(
     evidence: Array, changed: Array, watched: Array, stride: int, scratch: Array, level: Array
 ) -> None:
@@ -33,14 +35,14 @@ def smooth_and_close(
         level[i] = max(wide[i], min(level[i], changed[i])) & watched[i]
 
 
-@kernel
+@lean
 def _blur(plane: Array, step: int, out: Array) -> None:
     here, after, target = plane[step:], plane[2 * step :], out[step:]
     for i in range(len(after)):
         target[i] = (plane[i] + after[i] + here[i] + here[i] + np.uint64(2)) >> np.uint64(2)
 
 
-@kernel
+@lean
 def spread(plane: Array, step: int, stride: int, flip: int, spare: Array, out: Array) -> None:
     """The maximum over 3 × 3 cells that lie `step` apart, or with `flip` 255 the minimum."""
     size, bits, jump = len(plane), np.uint8(flip), step * stride
@@ -55,7 +57,7 @@ def spread(plane: Array, step: int, stride: int, flip: int, spare: Array, out: A
             out[j] = max(spare[j] ^ bits, spare[j - reach] ^ bits) ^ bits
 
 
-@kernel
+@lean
 def _maximum_of_three(plane: Array, step: int, bits: np.uint8, out: Array) -> None:
     here, after, target = plane[step:], plane[2 * step :], out[step:]
     for i in range(len(after)):
@@ -71,16 +73,27 @@ def _maximum_of_three(plane: Array, step: int, bits: np.uint8, out: Array) -> No
 def find_runs(level: Array, buffer: Array) -> Array:
     """The (start, stop) of each stretch of cells at ON or above, as a view of `buffer`."""
     words = level[: len(level) // 8 * 8].view(np.uint64)
-    count, previous = 0, np.uint64(0)
-    for word in range((len(level) + 7) // 8):
+    count, previous = np.uint64(0), np.uint64(0)
+    for word in range(len(words)):
         # ON is a byte's top bit, so eight cells that carry on as before are one comparison.
-        if word < len(words) and words[word] & _TOP_BITS == previous:
-            continue
-        for i in range(8 * word, min(8 * word + 8, len(level))):
-            buffer[count] = i
-            count += (level[i] >= ON) != (count & 1)
-        previous = _TOP_BITS if count & 1 else np.uint64(0)
-    return buffer[:count].reshape(count // 2, 2)
+        if words[word] & _TOP_BITS != previous:
+            count = _note_flips(level, 8 * word, 8, count, buffer)
+            previous = _TOP_BITS if count & _ONE else np.uint64(0)
+    count = _note_flips(level, 8 * len(words), len(level) % 8, count, buffer)
+    return buffer[: np.int64(count)].reshape(-1, 2)
+
+
+@inlined
+def _note_flips(level: Array, start: int, length: int, count: Any, buffer: Array) -> Any:
+    """Append where runs begin and end. Edges are too irregular to branch on."""
+    before = count & _ONE
+    for offset in range(length):
+        i = np.uint64(start + offset)
+        now = np.uint64(level[i] >= ON)
+        buffer[count] = i
+        count += now ^ before
+        before = now
+    return count
 
 
 @kernel

@@ -11,13 +11,14 @@ from scipy import ndimage
 
 from driftspan._types import Array
 from driftspan.errors import InputError
-from driftspan.kernels.jit import kernel
+from driftspan.kernels.jit import kernel, lean
 
 # A cell's level is its evidence of an object, as a byte; from ON up it is in the mask.
 ON = 128
 MAX_CELL_PX = 16
 _FULL_DETAIL_PIXELS = 30_000
 _MOST_CELLS = 1 << 17
+_ROWS_FETCHED = 24
 _PROBE_SETS, _PROBES = 8, 512
 
 
@@ -93,6 +94,11 @@ def shrink(frame: Array, cell_px: int, cells: Array, stride: int, first: int, la
     share = np.float32(1 / cell_px**2)
     for row in range(first, last):
         top = row * cell_px
+        if (row - first) % _ROWS_FETCHED == 0:
+            # The result lands in the border, which is overwritten later.
+            cells[0, (row + 1) * stride] = _fetch(
+                frame[top : top + _ROWS_FETCHED * cell_px].ravel()
+            )
         upper, lower = frame[top], frame[min(top + 1, height - 1)]
         if cell_px == 1:
             for i in range(length):
@@ -127,7 +133,16 @@ def shrink(frame: Array, cell_px: int, cells: Array, stride: int, first: int, la
                 out[x] = np.float32(sums[np.uint64(x * step)]) * share
 
 
-@kernel
+@lean
+def _fetch(pixels: Array) -> int:
+    """Touch each cache line in order, which loads a frame far faster than its use by rows does."""
+    bits = 0
+    for i in range(0, len(pixels), 64):
+        bits |= pixels[i]
+    return bits
+
+
+@lean
 def fill_unseen(cells: Array, ignored_cells: Array, stand_ins: Array, stride: int) -> None:
     """Give values to the ignored cells and the border."""
     for channel in range(len(cells)):
@@ -137,7 +152,7 @@ def fill_unseen(cells: Array, ignored_cells: Array, stand_ins: Array, stride: in
         repeat_edges(plane, stride)
 
 
-@kernel
+@lean
 def repeat_edges(plane: Array, stride: int) -> None:
     """Copy a plane's outermost cells into its border."""
     size = len(plane)

@@ -8,11 +8,12 @@ each channel's gain less 1.
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import kernel
+from driftspan.kernels.jit import kernel, lean
 from driftspan.kernels.regression import Fit, classify, robust_solve
 from driftspan.kernels.wide import combine, weighted_gram
 from driftspan.video._bands import CHUNK_ROWS
-from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE
+from driftspan.video._blobs import find_runs
+from driftspan.video._evidence import CHROMA_Z, LUMA_FLOOR, LUMA_SHARE, LUMA_UNIT, LUMA_Z
 from driftspan.video._grid import ON
 
 f32 = np.float32
@@ -92,7 +93,7 @@ def fit_probes(
     return max(1.0, 1.5 * deviation), float(lit / unlit)
 
 
-@kernel
+@lean
 def predict(
     images: Array, coefficients: Array, expected: Array, stride: int, first: int, last: int
 ) -> None:
@@ -112,7 +113,7 @@ def predict(
                 out[i] = min(max(light + shake, f32(0)), f32(255))
 
 
-@kernel
+@lean
 def learning_steps(coefficients: Array, rate: float, energy: Array, steps: Array) -> None:
     """Recursive least squares for the three images, with one small matrix for all cells."""
     a, b = coefficients[FIRST], coefficients[SECOND]
@@ -125,7 +126,7 @@ def learning_steps(coefficients: Array, rate: float, energy: Array, steps: Array
     steps[1], steps[2] = scale * (bb * a - ab * b), scale * (aa * b - ab * a)
 
 
-@kernel
+@lean
 def learn_images(
     cells: Array,
     expected: Array,
@@ -151,7 +152,7 @@ def learn_images(
                 two[i] += second_step * error
 
 
-@kernel
+@lean
 def insert_sorted(
     cells: Array, expected: Array, coefficients: Array, count: int, ranked: Array, mean: Array
 ) -> None:
@@ -173,7 +174,7 @@ def insert_sorted(
             middle[i] = min(max(middle[i], f32(low[i])), f32(high[i]))
 
 
-@kernel
+@lean
 def noise_from_quartiles(ranked: Array, count: int, noise: Array) -> None:
     """Estimate noise from the narrower side of the median, since objects widen only one."""
     luma, chroma, share = noise[0], noise[1], f32(1 / ranked.shape[1])
@@ -190,7 +191,7 @@ def noise_from_quartiles(ranked: Array, count: int, noise: Array) -> None:
             chroma[i] += f32(0.5) * spread
 
 
-@kernel
+@lean
 def absorb(
     runs: Array,
     cells: Array,
@@ -220,17 +221,28 @@ def absorb(
 
 @kernel
 def restore(
-    cells: Array, expected: Array, units: Array, coefficients: Array, mean: Array, former: Array
+    cells: Array,
+    expected: Array,
+    comparison: Array,
+    coefficients: Array,
+    mean: Array,
+    former: Array,
+    candidates: Array,
+    buffer: Array,
 ) -> None:
     """Bring back the former background wherever it fits and the present one does not."""
-    for i in range(len(units)):
-        if former[0, i] == NO_VALUE:
-            continue
-        present = past = 0.0
-        for channel in range(len(cells)):
-            error, gain = cells[channel, i] - expected[channel, i], 1 + coefficients[GAIN + channel]
-            present = max(present, abs(error))
-            past = max(past, abs(error - gain * (former[channel, i] - mean[channel, i])))
-        if past < _RETURN_Z * units[i] < present and 2 * past < present:
-            for channel in range(len(cells)):
-                mean[channel, i], former[channel, i] = former[channel, i], NO_VALUE
+    luma_z, chroma_z, remembered = comparison[LUMA_Z], comparison[CHROMA_Z], former[0]
+    for i in range(len(candidates)):
+        differs = max(luma_z[i], chroma_z[i]) > f32(_RETURN_Z)
+        candidates[i] = ON if differs & (remembered[i] != f32(NO_VALUE)) else 0
+    runs = find_runs(candidates, buffer)
+    for run in range(len(runs)):
+        for i in range(runs[run, 0], runs[run, 1]):
+            present = past = 0.0
+            for k in range(len(cells)):
+                error, gain = cells[k, i] - expected[k, i], 1 + coefficients[GAIN + k]
+                present = max(present, abs(error))
+                past = max(past, abs(error - gain * (former[k, i] - mean[k, i])))
+            if past < min(_RETURN_Z * comparison[LUMA_UNIT, i], present / 2):
+                for k in range(len(cells)):
+                    mean[k, i], former[k, i] = former[k, i], NO_VALUE

@@ -146,8 +146,9 @@ class LowRankBackground:
         )  # fmt: skip
         self.unreviewed_s = 0.0
         low_rank.restore(
-            work.cells, work.expected, units, self.coefficients, self.images[0], self.former
-        )
+            work.cells, work.expected, work.comparison, self.coefficients, self.images[0],
+            self.former, work.scratch[0], work.review_buffer,
+        )  # fmt: skip
         if not len(work.runs):
             return
         for plane in work.expected:
