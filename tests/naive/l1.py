@@ -1,4 +1,4 @@
-"""L1-PCA and L1-subspace tracking as the paper writes them: samples are columns, SVDs throughout."""
+"""L1-PCA and L1-subspace tracking as published: samples are columns, SVDs throughout."""
 
 from itertools import count, product
 

@@ -64,7 +64,7 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
     def _step(self, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool) -> None:
         """Judge each row and fill all three outputs; if `learn`, learn it after judging it.
 
-        The arrays are C-contiguous, `sparse` is all zero, and `stats` has the columns named in `_result`.
+        The arrays are C-contiguous, `sparse` starts at zero, and `_result` names `stats`' columns.
         """
 
     @abstractmethod

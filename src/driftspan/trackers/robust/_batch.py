@@ -20,7 +20,7 @@ from driftspan.trackers.robust._step import FULL_WEIGHT_LEVEL, REJECTION_LEVEL
 
 _CHUNK = 512
 _MOST_SAMPLED = 8192
-_MOST_SWEEPS = 14
+_MOST_SWEEPS = 30
 
 
 class BatchFit(NamedTuple):
@@ -189,10 +189,11 @@ def _alternate(
     n_active, n_rows = int(columns.varies.sum()), columns.values.shape[1]
     most = rank or max(1, min(n_active // 2, n_rows // 3))
     coefficients, weights, residuals = columns.regress_rows(0)
-    growing, settled = True, True
+    settled = True
     for sweep in range(_MOST_SWEEPS):
         found = coefficients.shape[1]
-        if found < most and (settled or sweep % 2 == 0) and growing:
+        # Until the scales settle, the residuals' patterns are the fit's own errors.
+        if found < most and (settled or (rank and sweep >= _MOST_SWEEPS - 4)):
             directions, n_clear = _strongest(residuals, weights, n_active - found, found, rng)
             wanted = n_clear or (most if rank else 1) - found
             wanted = most - found if rank and sweep >= _MOST_SWEEPS - 4 else wanted
@@ -243,10 +244,14 @@ def _pruned(coefficients: Array, weights: Array, columns: _Columns) -> Array:
     n_good = max(np.count_nonzero(weights), 1)
     basis = columns.loadings[:, : coefficients.shape[1]] / columns.scale[:, None]
     coefficients = coefficients @ np.linalg.qr(basis, mode="r").T
-    _, sizes, axes = np.linalg.svd(coefficients * weights[:, None], full_matrices=False)
+    axes = np.linalg.svd(coefficients * weights[:, None], full_matrices=False)[2]
+    coefficients = coefficients @ axes.conj().T
+    # A direction that only a few rows use has been fitted to their outliers.
+    squares = np.sort(np.abs(coefficients[weights >= weights.max() * 1e-6]) ** 2, axis=0)
+    powers = np.minimum(squares.mean(axis=0), 3 * squares[2 * len(squares) // 3])
     observed = max(float(np.mean(columns.values == columns.values)), 1e-3)
     edge = 2 * noise_edge(int(columns.varies.sum()), n_good) / observed
-    kept: Array = coefficients @ axes[: max(1, np.count_nonzero(sizes**2 > edge * n_good))].conj().T
+    kept: Array = coefficients[:, (powers > edge) | (np.arange(len(powers)) == powers.argmax())]
     return kept
 
 

@@ -86,7 +86,7 @@ def revise_scales(
         ratio = (evidence + squares + 1e-3) / (evidence + gained + 1e-3)
         if leverage > 0.6:
             odds = leverage_odds(leverage * 1.0, rank, n_features)
-            ratio = max(ratio, min(np.sqrt(odds), 2.0, max(features[VARIANCE, j] / 4, 1.0)))
+            ratio = max(ratio, min(np.sqrt(odds), max(features[VARIANCE, j] / 4, 1.0)))
 
         mostly_refused = features[REFUSED, j] > gained
         streak = features[STREAK, j] + features[REFUSED, j]
@@ -104,7 +104,7 @@ def revise_scales(
         new = new if new < 1e-3 * np.finfo(features.dtype).max else old
         growth = (new / old) ** 2 if old > 0 else 1.0
         features[SCALE, j], changes[j] = new, 1 / np.sqrt(growth)
-        high = max(features[HIGH_SCALE, j], 0.01 * new)
+        high = features[HIGH_SCALE, j] or 0.01 * new
         step = _HIGH_RATE * (features[GAINED, j] + features[REFUSED, j]) * high
         features[HIGH_SCALE, j] = min(
             step_quantile(high, new, _HIGH_QUANTILE, step), max(high, new)

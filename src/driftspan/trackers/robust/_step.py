@@ -330,9 +330,11 @@ def _corrections(
     for j in range(len(kept)):
         gained = features[GAINED, j]
         features[GAINED, j] = gained + row_weight * kept[j]
-        residual[j] *= row_weight / (features[EVIDENCE, j] + gained + own_evidence)
+        step = row_weight / (features[EVIDENCE, j] + gained + own_evidence)
+        residual[j] *= step
         square = abs2(residual[j])
-        features[ENERGY, j] += row_reach * square
+        # On noise-free data, aligned rounding errors must not pass for a lagging basis.
+        features[ENERGY, j] += row_reach * (square + real(1e-3) * kept[j] * step * step)
         total += square
     return float(total)
 

@@ -35,6 +35,8 @@ _SHORTEST_BLOCK, _LONGEST_BLOCK = 8, 128
 # A feature whose corrections are this much more aligned than chance has changed by itself.
 _FEATURE_ALIGNMENT = 10.0
 _NO_ENERGY = 1e-25
+# Keeps a factorisation alive when one direction is millions of times weaker than another.
+_JITTER = 1e-11
 _PRIOR_WEIGHT = 0.1
 _RUN = 32
 _STEP_ROWS = 4
@@ -92,6 +94,10 @@ def prepare(state: RobustState) -> None:
 
     triangle = np.empty((rank, rank), matrices.dtype)
     weighted_gram(basis, leverage, triangle, scratch)
+    for k in range(rank):  # A direction that has all but collapsed is rebuilt over a few blocks.
+        triangle[k, k] = (
+            triangle[k, k] * (1 + max(30 * np.finfo(features.dtype).eps, _JITTER)) + 1e-30
+        )
     cholesky(triangle)
     _divide(basis, triangle)
     _divide(state.momentum, triangle)
@@ -105,7 +111,8 @@ def prepare(state: RobustState) -> None:
     factor = matrices[FACTOR]
     copy_into(matrices[COVARIANCE], factor)
     for k in range(size):
-        factor[k, k] += 1.0 if k < rank or not clock.center else 0.0
+        noise = 1.0 if k < rank or not clock.center else 0.0
+        factor[k, k] = factor[k, k] * (1 + _JITTER) + noise
     cholesky(factor)
     for k in range(rank):
         for m in range(size):
