@@ -246,12 +246,15 @@ def _pruned(coefficients: Array, weights: Array, columns: _Columns) -> Array:
     coefficients = coefficients @ np.linalg.qr(basis, mode="r").T
     axes = np.linalg.svd(coefficients * weights[:, None], full_matrices=False)[2]
     coefficients = coefficients @ axes.conj().T
-    # A direction that only a few rows use has been fitted to their outliers.
-    squares = np.sort(np.abs(coefficients[weights >= weights.max() * 1e-6]) ** 2, axis=0)
-    powers = np.minimum(squares.mean(axis=0), 3 * squares[2 * len(squares) // 3])
+    squares = np.abs(coefficients[weights >= weights.max() * 1e-6]) ** 2
+    powers = squares.mean(axis=0)
+    # A direction that a few rows carry has been fitted to their outliers or their gaps.
+    widespread = np.sort(squares, axis=0)[2 * len(squares) // 3] > 0.2 * powers
     observed = max(float(np.mean(columns.values == columns.values)), 1e-3)
     edge = 2 * noise_edge(int(columns.varies.sum()), n_good) / observed
-    kept: Array = coefficients[:, (powers > edge) | (np.arange(len(powers)) == powers.argmax())]
+    wanted = widespread & (powers > edge)
+    wanted[0] = True
+    kept: Array = coefficients[:, wanted]
     return kept
 
 

@@ -26,7 +26,7 @@ from driftspan.trackers.robust._layout import (
     RobustState,
 )
 from driftspan.trackers.robust._step import step_rows
-from driftspan.trackers.robust._upkeep import prepare
+from driftspan.trackers.robust._upkeep import forget_recent, prepare
 
 _SUBSAMPLED_WIDTH = 16384
 _MOST_AUTOMATIC_RANK = 64
@@ -163,11 +163,21 @@ def grow(state: RobustState, rng: np.random.Generator) -> RobustState | None:
 def shrink(state: RobustState, rng: np.random.Generator) -> RobustState | None:
     """Drop the directions that have carried nothing but noise of late."""
     rank, clock = len(state.basis) - 1, state.scalars[0]
-    powers, axes = np.linalg.eigh(state.matrices[RECENT, :rank, :rank])
-    n_faded = np.count_nonzero(powers < 2 * clock["recent_noise"])
-    axes = axes[:, min(max(n_faded, 1), rank - 1) :]
-    covariance = axes.conj().T @ state.matrices[COVARIANCE, :rank, :rank] @ axes
-    return _with_rank(state, axes.T @ state.basis[:rank], covariance, -1, rng)
+    recent, covariance = state.matrices[RECENT], state.matrices[COVARIANCE, :rank, :rank]
+    n_rows = recent[rank, rank].real or 1.0
+    average, noise = recent[:rank, rank] / n_rows, clock["recent_noise"]
+    powers, axes = np.linalg.eigh(recent[:rank, :rank] - n_rows * np.outer(average, average.conj()))
+    forget_recent(state)
+    covariance, average = axes.conj().T @ covariance @ axes, axes.conj().T @ average
+    # A direction that is holding still far from its mean is resting, not gone.
+    resting = np.abs(average) ** 2 > np.maximum(0.1 * covariance.diagonal().real, noise / n_rows)
+    kept = (powers > max(noise, 1e-13 * powers[-1])) | resting
+    kept[-1] = True
+    if kept.all():
+        return None
+    basis = axes.T @ state.basis[:rank]
+    state.mean[:] += average[~kept] @ basis[~kept] * state.features[SCALE]
+    return _with_rank(state, basis[kept], covariance[np.ix_(kept, kept)], -1, rng)
 
 
 def _with_rank(

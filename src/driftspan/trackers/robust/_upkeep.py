@@ -198,10 +198,14 @@ def _recenter(state: RobustState, short: Array, scratch: Array) -> None:
         basis[rank, j] = 0
     combine(short[:rank], state.momentum, scratch)
     add_outer(state.momentum[rank:], short[rank:], scratch)
-    for k in range(rank):
-        for m in range(rank):
-            covariance[k, m] -= short[k] * np.conj(short[m])
-        covariance[k, rank] = covariance[rank, k] = 0
+    for layer in COVARIANCE, RECENT:
+        moments = state.matrices[layer]
+        for k in range(rank):
+            for m in range(rank + 1):
+                moments[k, m] -= short[k] * moments[rank, m]
+        for k in range(rank + 1):
+            for m in range(rank):
+                moments[k, m] -= moments[k, rank] * np.conj(short[m])
 
 
 @kernel
@@ -295,14 +299,23 @@ def _review_rank(state: RobustState) -> int:
             return GROW
 
     if clock.recent_rows >= 2 * clock.rank_patience + 8 * rank:
-        excess = np.empty((rank, rank), state.matrices.dtype)
+        # The last row, the mean's, makes this a test of the variance about the recent average.
+        size = rank + clock.center
+        excess = np.empty((size, size), state.matrices.dtype)
         copy_into(state.matrices[RECENT], excess)
+        clock.recent_noise *= 2 + np.sqrt(leak)
         for k in range(rank):
-            excess[k, k] -= (2 + np.sqrt(leak)) * clock.recent_noise
+            excess[k, k] -= clock.recent_noise
         if rank > 1 and not cholesky(excess):
             return SHRINK
-        for k in range(rank + 1):
-            for m in range(rank + 1):
-                state.matrices[RECENT, k, m] = 0
-        clock.recent_rows, clock.recent_noise = 0, 0.0
+        forget_recent(state)
     return NOTHING
+
+
+@kernel
+def forget_recent(state: RobustState) -> None:
+    """Begin a new span of rows for the next review of the rank."""
+    for k in range(len(state.basis)):
+        for m in range(len(state.basis)):
+            state.matrices[RECENT, k, m] = 0
+    state.scalars[0].recent_rows = state.scalars[0].recent_noise = 0
