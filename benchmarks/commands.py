@@ -99,7 +99,7 @@ def _against_pandas(folder: Path) -> Table:
         ["Rows", "Sensors", "track (s)", "Script (s)", "Speed-up"],
     )
     sensor_frame(1000, 38).write_csv(path := folder / "table.csv")
-    _track(path)
+    _track(path)  # Compiles the kernels if need be.
     for rows, sensors in (1000, 38), (100_000, 38), (600, 5000):
         sensor_frame(rows, sensors).write_csv(path)
         ours = _track(path, "--no-report")[0]

@@ -81,6 +81,8 @@ FORMS = {
     "two exports in one": lambda n: export(n).replace(
         "\n2024-03-01 05", "\ntime,flow,temp,level\n2024-03-01 05"
     ),
+    "settings above": lambda n: "Device,X1,,\nInterval,10,,\n\n" + export(n),
+    "footer": lambda n: export(n) + "End of report\n\x1a",
     "total": lambda n: export(n) + "Total,1,2,3\n",
     "US dates": lambda n: export(n, time=lambda t: t.strftime("%m/%d/%Y %I:%M %p")),
     "named months": lambda n: export(n, time=lambda t: t.strftime('"%b %d, %Y %H:%M"')),
@@ -129,9 +131,25 @@ def test_numeric_header(read, header):
     assert (layout.sensors, len(block)) == (header, 50)
 
 
-@pytest.mark.parametrize("first", ["1.5,,", ",,NA", "1.5,oops,2"])
+@pytest.mark.parametrize("first", ["1.5,,", ",,NA", "1.5,oops,2", "ERR,ERR,ERR"])
 def test_a_first_row_with_gaps_is_data(read, first):
     assert len(read(f"a,b,c\n{first}\n" + export(50, time=None, header=None))[1]) == 51
+
+
+@pytest.mark.parametrize(
+    ("text", "sensors", "first_row"),
+    [
+        ("x\n1,5\n-2,25\n3\n", ["x"], [1.5]),
+        ("time,101,102\n0,1.5,2.5\n3,1.2,2.1\n", ["101", "102"], [1.5, 2.5]),
+        ("1,2\n" + "0.5,0.25\n" * 10, ["1", "2"], [0.5, 0.25]),
+        ("Device,X1\nInterval,10\n\na,b\nV,A\n1,5\n3,2\n", ["a", "b"], [1, 5]),
+        ("Exported 2024-01-01\n7,5,1\n3,2,1\n", ["column_1", "column_2", "column_3"], [7, 5, 1]),
+        ("Date time         Flow rate\n2024-01-02 10:00      1.5\n", ["Flow rate"], [1.5]),
+    ],
+)
+def test_awkward_heads(read, text, sensors, first_row):
+    layout, block = read(text)
+    assert (layout.sensors, block.values[0].tolist()) == (sensors, first_row)
 
 
 def test_parquet_and_npy(read):

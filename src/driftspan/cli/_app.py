@@ -1,6 +1,8 @@
 """Find the commands, run one, and turn its failure into one message."""
 
+import atexit
 import dataclasses
+import gc
 import inspect
 import os
 import pkgutil
@@ -20,6 +22,11 @@ from driftspan.errors import DriftspanError
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. This always ends in `SystemExit`."""
+    if arguments is None:
+        # Importing the scientific libraries makes a million lasting objects. Searching them for
+        # cycles, again and again and once more on exit, is a quarter of a short run.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     with logging_to_stderr():
         _build_app()(args=arguments, prog_name="driftspan")
 

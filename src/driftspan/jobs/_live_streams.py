@@ -47,6 +47,7 @@ class _Fleet:
         self._stack = stack
         self._running: dict[str, tuple[TableJob, Run]] = {}
         self._failed: dict[str, Outcome] = {}
+        self._taken: dict[str, str] = {}
         self._answers: list[bytes] = []
         self._swept_at = time.monotonic()
 
@@ -91,7 +92,7 @@ class _Fleet:
     def _start(self, stream: str) -> tuple[TableJob, Run]:
         job = self._make_job(Substream(f"{self._by} {stream}", self._layout, live=True))
         job.emit = self._answers.append
-        run = Run(job, settings_for(stream, self._settings), exclusive=False)
+        run = Run(job, settings_for(stream, self._settings, self._taken), exclusive=False)
         self._stack.enter_context(run).start()
         self._running[stream] = job, run
         return job, run

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from driftspan import __version__
-from driftspan.errors import DriftspanError
+from driftspan.errors import DriftspanError, InputError
 from driftspan.io.tables import Source
 from driftspan.io.writers import csv_bytes
 from driftspan.jobs import _folder
@@ -58,8 +58,15 @@ def file_name(stream: str) -> str:
     return f"{slug}+{hashlib.sha256(stream.encode(errors='replace')).hexdigest()[:16]}"
 
 
-def settings_for(stream: str, settings: Settings) -> Settings:
+def settings_for(stream: str, settings: Settings, taken: dict[str, str]) -> Settings:
+    """Return a stream's own paths. `taken` collects the names given out, by their lower case."""
     name, output, state = file_name(stream), settings.output, settings.state
+    other = taken.setdefault(name.lower(), name)
+    if other != name and any(Path(str(f).swapcase()).exists() for f in (output, state) if f):
+        raise InputError(
+            f"The streams {other!r} and {name!r} differ only in case, which this file system "
+            "ignores. Rename one of them."
+        )
     return replace(
         settings,
         one_of_many=True,

@@ -139,8 +139,9 @@ def _run_all(
     progress: Progress | None,
 ) -> list[Outcome]:
     tasks = []
+    taken: dict[str, str] = {}
     for stream, source in sources.items():
-        own = settings_for(stream, settings)
+        own = settings_for(stream, settings, taken)
         if own.output and not (own.state or own.force):
             # Checked here, since a task that a cluster repeats would trip over its own results.
             _folder.refuse_overwrite(own.output, make_job(source).outputs)

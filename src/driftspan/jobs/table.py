@@ -11,6 +11,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -158,10 +159,22 @@ class TableJob(Job[Block]):
     def join(self, name: str, pieces: list[Path], target: Path) -> None:
         if not name.endswith((".npy", ".parquet", ".xlsx")):
             super().join(name, pieces, target)
-        elif pieces[0].parent == self.parts.output:
-            self._cell_writer.join(pieces[1:], target, pieces[0])
-        else:
-            self._cell_writer.join(pieces, target, None)
+            return
+        earlier = pieces.pop(0) if pieces[0].parent == self.parts.output else None
+        writers.CellWriter(self.layout).join(pieces, target, earlier)
+
+    @cached_property
+    def _cell_writer(self) -> writers.CellWriter:
+        """Rows that are added to earlier results must be laid out like them."""
+        layout, form = self.layout, self.layout.format
+        shape = [layout.columns, form.suffix, form.compressed, form.separator]
+        if self.tally.setdefault("shape", shape) != shape:
+            raise InputError(
+                f"The columns or the format of {self.name} differ from those of the results in "
+                f"{self.parts.output}. Choose another folder."
+            )
+        decimal = self.tally.setdefault("decimal", form.decimal)
+        return writers.CellWriter(replace(layout, format=replace(form, decimal=decimal)))
 
     def _follow(self, sensors: list[str]) -> None:
         """Take the sensors in the order that the model knows, or refuse other ones by name."""
@@ -178,7 +191,6 @@ class TableJob(Job[Block]):
             self._order = [current[position[name]] for name in sensors]
         self.layout = replace(self.layout, sensors=sensors)
         self.memory["sensors"] = sensors
-        self._cell_writer = writers.CellWriter(self.layout)
 
     def _learn(self, block: Block) -> Answers:
         try:
@@ -226,10 +238,11 @@ class TableJob(Job[Block]):
         self.record(block, answers, first_row)
 
     def _write_files(self, block: Block, answers: Answers, first_row: int) -> None:
+        cell_writer = self._cell_writer
         results: dict[str, writers.Column] = {**answers.rows, "warm_up": ~answers.ready}
         writers.append_csv(self.parts, self.row_file, _beside_labels(block, first_row, results))
         for stem, cells in answers.cells.items():
-            self._cell_writer.write(self.parts, stem, block, cells)
+            cell_writer.write(self.parts, stem, block, cells)
 
 
 def _beside_labels(

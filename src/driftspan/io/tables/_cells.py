@@ -34,7 +34,8 @@ MISSING_WORDS = frozenset(
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = (
-    r"(?:[a-z]{3,9},? )?(?:\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/.] ?\d{1,2}[-/.] ?\d{2,4}"
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?:\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/.] ?\d{1,2}[-/.] ?\d{2,4}"
     rf"|\d{{1,2}}(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH}[-/ ,]*\d{{2,4}}"
     rf"|\d{{4}}[-/ ]{_MONTH}[-/ ]\d{{1,2}}"
     rf"|{_MONTH}[- ]+\d{{1,2}}(?:st|nd|rd|th)?(?:,? \d{{4}})?|{_MONTH} \d{{4}}|\d{{4}}-w?\d\d"
@@ -45,6 +46,11 @@ CLOCK = (
     r"(?: ?(?:[a-z]{1,4})?(?:[+-]\d\d:?(?:\d\d)?)?)(?: \d{4})?"
 )
 TIME = rf"(?i)^(?:{DATE}(?:[t_ ,:]+{CLOCK})?|{CLOCK}|\d{{8}}[t_ ]\d{{4,6}}(?:\.\d+)?z?)$"
+FAILURE = (
+    r"(?i)^(?:#\S+|err(?:or)?|bad(?: \w+)?|fail(?:ed|ure)?|fault|invalid|offline|timeout"
+    r"|overflow|[<>] ?[\d.,]+)$"
+)
+"""What loggers and spreadsheets write in place of a number."""
 
 _TIME = re.compile(TIME)
 _PLAIN = re.compile(r"[+-]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)

@@ -37,6 +37,8 @@ _ALIGNED = "  "
 _SEPARATORS = (",", ";", "\t", "|", _ALIGNED, " ")
 _SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " "}
 _GAP = re.compile(r"[ \t]{2,}")
+_COMMA_NUMBER = re.compile(r"-?\d+(?:,\d+)?")
+_REMARK_NOTE = "Skipped remarks among the rows"
 _HEAD_CHARACTERS = 1_000_000
 _SNIFFED_CHARACTERS = 2000
 # Below this many rows, setting up Polars for each column costs more than it saves.
@@ -205,7 +207,8 @@ class DelimitedReader(Reader):
                 if titles and cells[0].strip() == titles[0] and [*map(str.strip, cells)] == titles:
                     continue
                 if len(cells) < required or any(map(str.strip, cells[width:])):
-                    if lines[start].startswith("#"):
+                    if lines[start].startswith("#") or not re.search(r"\d", lines[start]):
+                        self._note_remark(first + start)
                         continue
                     fault = (
                         f"line {first + start}: {len(cells)} cells, where the table has {width} "
@@ -219,6 +222,10 @@ class DelimitedReader(Reader):
                 return rows, starts, "\n".join(lines[done:]) + "\n", None
             return rows, starts, "", _csv_fault(first + done, error)
         return rows, starts, "", None
+
+    def _note_remark(self, line: int) -> None:
+        if not any(note.startswith(_REMARK_NOTE) for note in self.notes):
+            self.notes.append(f"{_REMARK_NOTE}, the first at line {line}.")
 
 
 def _split(lines: Iterable[str], separator: str, *, strict: bool = False) -> "CsvReader":
@@ -238,14 +245,18 @@ def _sniffed_rows(lines: list[str], separator: str) -> Iterator[list[str]]:
 
 def _best_separator(lines: list[str], candidates: list[str]) -> str:
     """Choose the separator that leaves the most text in numbers and times."""
-    lines = [line for line in lines if line.strip()][-20:]
+    filled = [line for line in lines if line.strip()]
+    lines = filled[-20:]
+    has_one_name = len(filled) > 1 and "," not in filled[0] and " " not in filled[0].strip()
+    if ";" in candidates and has_one_name and all(map(_COMMA_NUMBER.fullmatch, filled[1:])):
+        return ";"
 
     def merit(separator: str) -> tuple[float, int]:
         rows = list(_sniffed_rows(lines, separator))
         if all(len(cells) < 2 for cells in rows[len(rows) // 2 :]):
             return 0, 0
         understood = sum(
-            len(cell.replace(" ", "")) + 1
+            len(cell.replace(" ", ""))
             for cells in rows
             for cell, kind in zip(cells, kinds_of(cells), strict=False)
             if kind is not Kind.TEXT
@@ -254,7 +265,11 @@ def _best_separator(lines: list[str], candidates: list[str]) -> str:
         alike = Counter(map(len, rows)).most_common(1)[0][1]
         return understood * alike * (0.7 if separator.isspace() and separator != "\t" else 1), alike
 
-    return max(candidates, key=merit)
+    best = max(candidates, key=merit)
+    if best == _ALIGNED and list(_sniffed_rows(filled, best)) == list(_sniffed_rows(filled, " ")):
+        # No cell holds a space, and a long number may later narrow a gap to one.
+        return " "
+    return best
 
 
 def _ends_in_data(lines: list[str], candidates: list[str]) -> bool:

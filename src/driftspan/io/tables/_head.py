@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from driftspan.errors import InputError
-from driftspan.io.tables._cells import Kind, kind_of
+from driftspan.io.tables._cells import FAILURE, Kind, kind_of
 
 HEAD_ROWS = 200
 _JUDGED_COLUMNS = 200
@@ -62,13 +62,16 @@ def find_head(name: str, rows: list[Row], header: bool | None, *, spaced: bool =
     ]
     expected = {j: top[0][0] for j, top in enumerate(usual) if top and top[0][0] is not Kind.TEXT}
     start = next((i for i, row in enumerate(kinds) if _is_data(row, expected)), body[0])
-    if header is not False and is_numbering(rows[start][1]) and start == 0 and len(rows) > 1:
+    if header is not False and start == 0 and _has_numbers_for_names(rows, kinds):
         return _head(rows, 0, 1, width)
 
     above = range(start) if header is not False else range(0)
     named = {i: _names_columns(rows[i][1], kinds[i], expected, width, spaced) for i in above}
     if any(named.values()):
-        best = max(named, key=lambda i: named[i])
+        # Of equally good rows, the last is the header, unless it gives units for the one before.
+        best = max(named, key=lambda i: (named[i], i))
+        while named.get(best - 1) == named[best] and rows[best - 1][0] == rows[best][0] - 1:
+            best -= 1
         # Between header and data, a row of words gives units; any other row is data.
         while start > best + 1 and not _is_caption(rows[start - 1][1], kinds[start - 1], expected):
             start -= 1
@@ -94,6 +97,19 @@ def find_head(name: str, rows: list[Row], header: bool | None, *, spaced: bool =
     return _head(rows, None, start, width)
 
 
+def _has_numbers_for_names(rows: list[Row], kinds: list[list[Kind]]) -> bool:
+    """Whether the first row, though mostly numbers, names the columns: 1, 2, 3 or time, 7, 9."""
+    first, *below = (cells[:_JUDGED_COLUMNS] for _, cells in rows)
+    if not below or not 1 < len(first) == len(below[0]):
+        return False
+    if kinds[0][0] is Kind.TEXT and not re.match(FAILURE, first[0]):
+        are_labels = all(map(str.isdigit, first[1:])) and len(set(first)) == len(first)
+        return are_labels and kinds[1][0] is Kind.NUMBER
+    counts_up = any(first == [str(i + base) for i in range(len(first))] for base in (0, 1))
+    has_whole_rows = any(all(cell.lstrip("-").isdigit() for cell in cells) for cells in below)
+    return is_numbering(rows[0][1]) or (counts_up and not has_whole_rows and len(below) > 8)
+
+
 def _is_data(kinds: list[Kind], expected: dict[int, Kind]) -> bool:
     """Whether a row has times and, mostly, numbers where the later rows do."""
     seen = [(kinds[j] if j < len(kinds) else Kind.MISSING, kind) for j, kind in expected.items()]
@@ -109,6 +125,8 @@ def _is_dated(kinds: list[Kind], expected: dict[int, Kind]) -> bool:
 def _is_caption(cells: list[str], kinds: list[Kind], expected: dict[int, Kind]) -> bool:
     """Whether a row above the first clear row of data is words, and not a row with gaps."""
     if _is_dated(kinds, expected) and len(cells) > max(expected):
+        return False
+    if all(re.match(FAILURE, cell) for cell in cells if cell):
         return False
     in_place = [kinds[j] for j in expected if j < len(kinds)]
     if Kind.TIME in expected.values() and Kind.NUMBER not in in_place:

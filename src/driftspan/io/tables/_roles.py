@@ -10,7 +10,7 @@ import polars as pl
 
 from driftspan._types import Array
 from driftspan.errors import InputError
-from driftspan.io.tables._cells import MISSING_WORDS, TIME, as_text, stack
+from driftspan.io.tables._cells import FAILURE, MISSING_WORDS, TIME, as_text, stack
 from driftspan.io.tables._types import Block, Layout, Reader
 
 _UNIT = r"(?:[ _]?[(\[]?(?:[mun]?s|sec|seconds|min|h|utc|unix|epoch|local)[)\]]?)?"
@@ -24,8 +24,6 @@ _SOMETIMES_TIME = re.compile(rf"(?:t|.*time|.*_at|year|day){_UNIT}", re.I)
 _ALWAYS_COUNTER = re.compile(r"id|.*[ _.]id|index|idx|row|#|unnamed: \d+|__index_level_\d+__", re.I)
 _OFTEN_COUNTER = re.compile(r"(?:no|nr|seq|sequence|sample|record|step|frame|counter)\.?", re.I)
 _CALENDAR = re.compile(r"year|month|day|hour|minute|second", re.I)
-# On a pipe one row decides, and these words there mark a sensor that has failed.
-_FAILURE = r"(?i)^(?:#.*|err.*|bad.*|fail.*|fault|invalid|offline|timeout|overflow|[<>].*)$"
 _TOTAL = r"(?i)^\s*(?:(?:grand |sub ?)?totals?|sum|average|mean|min|max|minimum|maximum):?\s*$"
 _TOTALS_NOTE = "Skipped rows of totals"
 _FEWEST_STEPS = 8
@@ -54,7 +52,7 @@ def find_layout(reader: Reader, expected: Sequence[str], live: bool) -> Layout:
     if not sensors:
         listed = ", ".join(f"{name!r} ({role})" for name, role in list(left_out.items())[:8])
         raise InputError(
-            f"{reader.name} has no numeric column to use; its columns are {listed}. "
+            f"{reader.name} has no numeric column to use; it has {listed or 'no columns'}. "
             "Check --sep and --decimal, or name the sensors with --sensor."
         )
     times = [name for name, role in left_out.items() if role == TIME_ROLE]
@@ -111,10 +109,10 @@ def _survey(reader: Reader, stated: dict[str, str | None], live: bool) -> dict[s
         if _ALWAYS_TIME.fullmatch(name) or (has_calendar and _CALENDAR.fullmatch(name)):
             roles[name] = TIME_ROLE
         elif live:
-            is_text = strays[index] and not head.labels[name].str.contains(_FAILURE).any()
-            roles[name] = TEXT if is_text else _role_on_pipe(reader, name, bool(numbers[index]))
+            is_text = strays[index] and not head.labels[name].str.contains(FAILURE).any()
+            roles[name] = TEXT if is_text else _role_on_pipe(reader, name, values[index, 0])
         elif numbers[index] > strays[index]:
-            roles[name] = _role_of_numbers(name, values[index], streams)
+            roles[name] = _role_of_numbers(name, values[index], streams, name == reader.names[0])
         else:
             doubtful.append(name)
     return roles | _search_whole_file(reader, doubtful)
@@ -156,19 +154,19 @@ def _search_whole_file(reader: Reader, names: list[str]) -> dict[str, str | None
     return roles
 
 
-def _role_on_pipe(reader: Reader, name: str, has_number: bool) -> str | None:
+def _role_on_pipe(reader: Reader, name: str, value: float) -> str | None:
     titles = reader.format.titles
     is_untitled = titles is not None and not titles[name]
-    if _OFTEN_TIME.fullmatch(name):
+    if _OFTEN_TIME.fullmatch(name) or (name == reader.names[0] and _is_epoch(value, value)):
         return TIME_ROLE
-    if not has_number and (is_untitled or (titles is None and name == reader.names[-1])):
+    if np.isnan(value) and (is_untitled or (titles is None and name == reader.names[-1])):
         return None if reader.format.kind == "jsonl" else EMPTY
     if is_untitled or _ALWAYS_COUNTER.fullmatch(name) or _OFTEN_COUNTER.fullmatch(name):
         return "counter"
     return None
 
 
-def _role_of_numbers(name: str, values: Array, streams: Array | None) -> str | None:
+def _role_of_numbers(name: str, values: Array, streams: Array | None, leads: bool) -> str | None:
     """Tell counters and numeric timestamps from sensors, by name and by steps within a stream."""
     if _ALWAYS_COUNTER.fullmatch(name):
         return "identifier"
@@ -193,9 +191,14 @@ def _role_of_numbers(name: str, values: Array, streams: Array | None) -> str | N
         return "counter"
     if len(steps) < _FEWEST_STEPS:
         return None
-    # Seconds since 1970, or milli-, micro- or nanoseconds, between 2001 and 2039.
-    if any(unit <= values.min() and values.max() < 2.2 * unit for unit in (1e9, 1e12, 1e15, 1e18)):
+    if _is_epoch(values.min(), values.max()):
         return TIME_ROLE
     step = np.median(steps)
-    is_even = np.mean(np.abs(steps - step) <= 1e-3 * abs(step)) > 0.95
+    # A leading column of times may be rounded, or jitter.
+    is_even = np.mean(np.abs(steps - step) <= (0.1 if leads else 1e-3) * abs(step)) > 0.95
     return "counter" if step and is_even else None
+
+
+def _is_epoch(low: float, high: float) -> bool:
+    """Whether numbers could be seconds since 1970, or milli-, micro- or nanoseconds."""
+    return any(unit <= low and high < 2.2 * unit for unit in (1e9, 1e12, 1e15, 1e18))

@@ -53,8 +53,15 @@ class Text:
         self._keeps_lines = False
 
     def _read(self) -> Iterator[Chunk]:
-        line, partial = 1, ""
-        for piece in self._decoded():
+        line, partial, pieces = 1, "", self._decoded()
+        while True:
+            try:
+                piece = next(pieces)
+            except StopIteration:
+                break
+            except UnicodeDecodeError as error:
+                line += error.object[: error.start].count(b"\n")
+                raise self._unreadable(line, f"bytes that are not {error.encoding}") from None
             if "\0" in piece:
                 raise self._unreadable(line + piece[: piece.index("\0")].count("\n"), "a zero byte")
             first_break = piece.find("\n")
@@ -89,16 +96,10 @@ class Text:
             decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
             # A pipe gives what it has, so that a row is answered before the next one comes.
             read = file.read1 if self.live else file.read
-            line = 1
-            try:
-                while data := read(CHUNK_BYTES):
-                    self.fraction = raw.tell() / size if size else None
-                    yield decoder.decode(data)
-                    line += data.count(b"\n")
-                yield decoder.decode(b"", final=True)
-            except UnicodeDecodeError as error:
-                line += error.object[: error.start].count(b"\n")
-                raise self._unreadable(line, f"bytes that are not {error.encoding}") from None
+            while data := read(CHUNK_BYTES):
+                self.fraction = raw.tell() / size if size else None
+                yield decoder.decode(data)
+            yield decoder.decode(b"", final=True)
 
     def _unreadable(self, line: int, found: str) -> InputError:
         return InputError(
