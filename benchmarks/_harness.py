@@ -31,14 +31,19 @@ def _cell(value: object) -> str:
     return str(value)
 
 
+def seconds(job: Callable[[], object]) -> float:
+    """The time of one call."""
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
 def race(*contestants: Callable[[], object], repeats: int = 3) -> list[float]:
     """Median seconds of each callable. They take turns, after one untimed call each."""
     times: list[list[float]] = [[] for _ in contestants]
     for _ in range(repeats + 1):
         for contestant, laps in zip(contestants, times, strict=True):
-            start = time.perf_counter()
-            contestant()
-            laps.append(time.perf_counter() - start)
+            laps.append(seconds(contestant))
     return [statistics.median(laps[1:]) for laps in times]
 
 

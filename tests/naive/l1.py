@@ -22,11 +22,11 @@ def brute_force_objective(X, rank):
 def bit_flipping(X, B):
     """Section 2.2: take the single flip that gains most, until none does."""
     B = B.copy()
-    samples, columns = np.divmod(np.arange(B.size), B.shape[1])
     while True:
         current = X @ B
-        flipped = np.repeat(current[None], B.size, axis=0)
-        flipped[np.arange(B.size), :, columns] -= 2 * B.reshape(-1, 1) * X.T[samples]
+        flipped = np.tile(current, (*B.shape, 1, 1))
+        for column, bits in enumerate(B.T):
+            flipped[:, column, :, column] -= 2 * bits[:, None] * X.T
         values = nuclear_norms(flipped)
         if values.max() <= (1 + 1e-12) * nuclear_norms(current):
             return B
@@ -52,7 +52,7 @@ class NaiveL1Tracker:
     """Algorithms 1 to 4, with a relative stopping rule. `P` is the basis, as columns."""
 
     def __init__(self, first_window, rank, beta=0.5, tol=1e-3, max_age=None):
-        self.X, self.beta, self.tol, self.max_age = first_window.T.copy(), beta, tol, max_age
+        self.X, self.beta, self.tol, self.max_age = np.array(first_window).T, beta, tol, max_age
         self.solve = phase_iteration if np.iscomplexobj(self.X) else bit_flipping
         self.ages = np.arange(len(first_window), 0, -1)
         self.sign_vectors = np.array(list(product((1.0, -1.0), repeat=rank)))

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, lean
-from driftspan.kernels.linalg import diagonalize, set_identity
+from driftspan.kernels.jit import inlined, kernel, lean
+from driftspan.kernels.linalg import JACOBI_SWEEPS, diagonalize, jacobi_sweep, set_identity
 from driftspan.kernels.wide import abs2, combine, project
 
 # Eigenvalues of S below this share of its trace are rounding noise.
@@ -40,15 +40,28 @@ class Problem(NamedTuple):
     column: Array  # one entry per row of `gram`
 
 
+@kernel
 def new_problem(gram: Array, norms: Array, weights: Array, bits: Array) -> Problem:
     """Wrap these arrays, which the solvers change in place."""
-    rank, dtype = len(bits), gram.dtype
-    weighted, products, projections = np.zeros((3, *bits.shape), dtype)
-    root, vectors, spectrum, trial = np.zeros((4, rank, rank), dtype)
-    set_identity(vectors)
-    short, column = np.zeros((3, rank), dtype), np.zeros(len(gram), dtype)
-    parts = weighted, products, projections, np.zeros(bits.shape), root, vectors, spectrum, trial
-    return Problem(gram, norms, weights, bits, *parts, short, column)
+    (rank, n_samples), dtype = bits.shape, gram.dtype
+    long, square = np.empty((3, rank, n_samples), dtype), np.empty((4, rank, rank), dtype)
+    set_identity(square[1])
+    return Problem(
+        gram=gram,
+        norms=norms,
+        weights=weights,
+        bits=bits,
+        weighted=long[0],
+        products=long[1],
+        projections=long[2],
+        bounds=np.empty((rank, n_samples)),
+        root=square[0],
+        vectors=square[1],
+        spectrum=square[2],
+        trial=square[3],
+        short=np.empty((3, rank), dtype),
+        column=np.empty(len(gram), dtype),
+    )
 
 
 def phases(values: Array) -> Array:
@@ -152,8 +165,11 @@ def evaluate(problem: Problem) -> tuple[float, bool]:
 
 
 @inlined
-def objective_after(problem: Problem, sample: int, change: Array) -> float:
-    """The objective if `change` were added to one sample's column of A; real data only."""
+def objective_after(problem: Problem, sample: int, change: Array, to_beat: float) -> float:
+    """The objective if `change` were added to one sample's column of A; real data only.
+
+    Any value up to `to_beat` only means that the objective is no greater.
+    """
     trial, vectors, rank = problem.trial, problem.vectors, len(change)
     turned, pull = problem.short[1], problem.short[2]
     for k in range(rank):
@@ -171,9 +187,13 @@ def objective_after(problem: Problem, sample: int, change: Array) -> float:
         determinant = trial[0, 0].real * trial[1, 1].real - abs2(trial[0, 1])
         if determinant > _NEGLIGIBLE * trace * trace:
             return float(np.sqrt(trace + 2 * np.sqrt(determinant)))
-    # Eigenvalues err by the square of what is left off the diagonal, so this can stop early.
-    diagonalize(trial, vectors[:0], 1e-12)
-    return _trace_of_root(trial)
+    # The diagonal's value is an upper bound that each sweep lowers. It errs by the square of what
+    # is left off the diagonal, which allows a loose tolerance.
+    for _ in range(JACOBI_SWEEPS):
+        value = _trace_of_root(trial)
+        if value <= to_beat or not jacobi_sweep(trial, vectors[:0], 1e-12):
+            break
+    return value
 
 
 @lean
@@ -211,7 +231,7 @@ def flip_bits(problem: Problem, first: int, stop: int) -> float:
             bounds[top_k, top_n] = 0
             for k in range(rank):
                 change[k] = -2 * weighted[k, top_n] * (k == top_k)
-            gain = objective_after(problem, top_n, change) - objective
+            gain = objective_after(problem, top_n, change, objective + best_gain) - objective
             if gain > best_gain:
                 best_gain, best_k, best_n = gain, top_k, top_n
         if best_k < 0:

@@ -10,7 +10,7 @@ from driftspan.kernels.jit import inlined, lean
 from driftspan.kernels.wide import abs2
 
 _SMALLEST_PIVOT = 1e-13
-_JACOBI_SWEEPS = 30
+JACOBI_SWEEPS = 30
 
 
 @inlined
@@ -90,33 +90,49 @@ def diagonalize(matrix: Array, vectors: Array, tolerance: float = 1e-28) -> None
     eigenvectors as columns. An entry is left once its square is under `tolerance` times the
     product of its two diagonal entries.
     """
-    size = len(matrix)
-    for _ in range(_JACOBI_SWEEPS):
-        settled = True
-        for p in range(size - 1):
-            for q in range(p + 1, size):
-                off, top, bottom = matrix[p, q], matrix[p, p].real, matrix[q, q].real
-                squared = abs2(off)
-                if not squared > tolerance * abs(top * bottom) + 1e-300:
-                    continue
-                settled = False
-                half_gap = 0.5 * (bottom - top)
-                ratio = 1 / (half_gap + np.copysign(np.sqrt(half_gap**2 + squared), half_gap))
-                cosine = 1 / np.sqrt(1 + squared * ratio * ratio)
-                sine = off * (ratio * cosine)
-                for m in range(size):
-                    left, right = matrix[m, p], matrix[m, q]
-                    matrix[m, p] = cosine * left - np.conj(sine) * right
-                    matrix[m, q] = sine * left + cosine * right
-                    matrix[p, m], matrix[q, m] = np.conj(matrix[m, p]), np.conj(matrix[m, q])
-                matrix[p, p], matrix[q, q] = top - ratio * squared, bottom + ratio * squared
-                matrix[p, q] = matrix[q, p] = 0
-                for m in range(len(vectors)):
-                    left, right = vectors[m, p], vectors[m, q]
-                    vectors[m, p] = cosine * left - np.conj(sine) * right
-                    vectors[m, q] = sine * left + cosine * right
-        if settled:
+    for _ in range(JACOBI_SWEEPS):
+        if not jacobi_sweep(matrix, vectors, tolerance):
             return
+
+
+@inlined
+def jacobi_sweep(matrix: Array, vectors: Array, tolerance: float) -> bool:
+    """One pass of `diagonalize` over all pairs; returns whether it rotated any."""
+    size, rotated, n_rounds = len(matrix), False, 1
+    while n_rounds < size:
+        n_rounds *= 2
+    # The pairs of one round are disjoint, so the processor overlaps their square roots.
+    for round_ in range(1, n_rounds):
+        for p in range(size):
+            q = p ^ round_
+            if p < q < size:
+                rotated |= _rotate(matrix, vectors, np.uint64(p), np.uint64(q), tolerance)
+    return rotated
+
+
+@inlined
+def _rotate(matrix: Array, vectors: Array, p: np.uint64, q: np.uint64, tolerance: float) -> bool:
+    off, top, bottom = matrix[p, q], matrix[p, p].real, matrix[q, q].real
+    squared = abs2(off)
+    if not squared > tolerance * abs(top * bottom) + 1e-300:
+        return False
+    half_gap = 0.5 * (bottom - top)
+    run = abs(half_gap) + np.sqrt(half_gap * half_gap + squared)
+    inverse = 1 / np.sqrt(run * run + squared)
+    cosine, sine = run * inverse, off * np.copysign(inverse, half_gap)
+    for m in range(len(matrix)):
+        left, right = matrix[m, p], matrix[m, q]
+        left, right = cosine * left - np.conj(sine) * right, sine * left + cosine * right
+        matrix[m, p], matrix[m, q] = left, right
+        matrix[p, m], matrix[q, m] = np.conj(left), np.conj(right)
+    shift = np.copysign(squared / run, half_gap)
+    matrix[p, p], matrix[q, q] = top - shift, bottom + shift
+    matrix[p, q] = matrix[q, p] = 0
+    for m in range(len(vectors)):
+        left, right = vectors[m, p], vectors[m, q]
+        vectors[m, p] = cosine * left - np.conj(sine) * right
+        vectors[m, q] = sine * left + cosine * right
+    return True
 
 
 def double(dtype: np.dtype) -> np.dtype:

@@ -12,6 +12,15 @@ from driftspan._types import Array
 from driftspan.kernels.jit import inlined
 
 
+def aligned(array: Array) -> Array:
+    """A copy that starts on a cache line, so that no 512-bit load straddles two."""
+    buffer = np.empty(array.nbytes + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    copy = buffer[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 @inlined
 def abs2(value: Any) -> Any:
     """Squared modulus of a real or complex number."""

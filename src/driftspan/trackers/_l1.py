@@ -4,14 +4,16 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.errors import InputError, check_count, check_number
-from driftspan.kernels.l1 import Problem, distance_floor, new_problem, reweigh, singular_bits
+from driftspan.kernels.l1 import distance_floor, new_problem, reweigh, singular_bits
 from driftspan.kernels.linalg import double
+from driftspan.kernels.wide import aligned
 from driftspan.state import storable
 from driftspan.trackers._base import Tracker
 from driftspan.trackers._l1_step import SCALARS, L1State, refine, solve, step_rows
 
 _AUTOMATIC_AGE_IN_WINDOWS = 3
 _LARGEST_WINDOW = 4096
+_TILE_WIDTH = 1024
 
 
 @storable("trackers.L1Tracker")
@@ -83,7 +85,7 @@ class L1Tracker(Tracker):
         age = _AUTOMATIC_AGE_IN_WINDOWS * self.window if self.max_age == "auto" else self.max_age
         floor = distance_floor(rows.dtype)
         state = L1State(
-            window=window,
+            tiles=_tiled(window),
             gram=gram,
             weights=np.empty(size),
             bits=bits,
@@ -93,7 +95,7 @@ class L1Tracker(Tracker):
             covariance=np.empty((len(bits), len(bits)), bits.dtype),
             scalars=np.array([(self.beta, self.tol, floor, age or np.inf, 0, size)], SCALARS),
         )
-        problem = _problem(state)
+        problem = new_problem(gram, gram.diagonal().real.copy(), np.ones(size), bits)
         solve(problem)
         reweigh(problem, np.inf, floor)
         state.weights[:] = problem.weights
@@ -107,18 +109,20 @@ class L1Tracker(Tracker):
 
     def _step(self, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool) -> None:
         state = self._state
-        if X.dtype == state.window.dtype:
-            step_rows(state, _problem(state), X, low_rank, sparse, stats, learn)
+        if X.dtype == state.tiles.dtype:
+            step_rows(state, X, low_rank, sparse, stats, learn)
         else:
-            wide = np.zeros((2, *X.shape), state.window.dtype)
+            wide = np.zeros((2, *X.shape), state.tiles.dtype)
             self._step(X.astype(wide.dtype), wide[0], wide[1], stats, learn)
             low_rank[:] = wide[0]
             sparse[:] = np.where(wide[1] != 0, X - low_rank, 0)
 
     def _factors(self) -> tuple[Array, Array]:
-        return self._state.mixing @ self._state.window, self._state.covariance
+        basis = np.hstack(list(self._state.mixing @ self._state.tiles))
+        return basis[:, : self.n_features_in_], self._state.covariance
 
 
-def _problem(state: L1State) -> Problem:
-    norms = state.gram.diagonal().real.copy()
-    return new_problem(state.gram, norms, np.ones(len(norms)), state.bits)
+def _tiled(window: Array) -> Array:
+    n_tiles = -(-window.shape[1] // _TILE_WIDTH)
+    padded = np.pad(window, [(0, 0), (0, -window.shape[1] % (8 * n_tiles))])
+    return aligned(padded.reshape(len(window), n_tiles, -1).transpose(1, 0, 2))

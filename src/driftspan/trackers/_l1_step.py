@@ -12,6 +12,7 @@ from driftspan.kernels.l1 import (
     evaluate,
     flip_bits,
     iterate_phases,
+    new_problem,
     objective_after,
     reweigh,
 )
@@ -43,7 +44,9 @@ SCALARS = np.dtype(
 class L1State(NamedTuple):
     """All in double precision, since the distances come from differences of squares."""
 
-    window: Array  # (window, n_features); a new sample takes the place of the evicted one
+    # (n_tiles, window, tile width): the window, cut into runs of columns that fit the cache.
+    # A new sample takes the place of the evicted one.
+    tiles: Array
     gram: Array
     weights: Array
     bits: Array  # (rank, window)
@@ -57,7 +60,6 @@ class L1State(NamedTuple):
 @kernel
 def step_rows(
     state: L1State,
-    problem: Problem,
     X: Array,
     low_rank: Array,
     sparse: Array,
@@ -65,26 +67,38 @@ def step_rows(
     learn: bool,
 ) -> None:
     """Judge each row against the last subspace, then let it replace one sample of the window."""
-    window, mixing, covariance, clock = (
-        state.window,
-        state.mixing,
-        state.covariance,
-        state.scalars[0],
+    rank, size = state.mixing.shape
+    problem = new_problem(state.gram, np.empty(size), np.empty(size), state.bits)
+    scratch = (
+        np.empty((2, size), X.dtype),
+        np.empty((2, rank), X.dtype),
+        np.empty_like(problem.root),
     )
+    _step_rows(state, problem, X, low_rank, sparse, stats, learn, scratch)
+
+
+@inlined
+def _step_rows(
+    state: L1State,
+    problem: Problem,
+    X: Array,
+    low_rank: Array,
+    sparse: Array,
+    stats: Array,
+    learn: bool,
+    scratch: tuple[Array, Array, Array],
+) -> None:
+    mixing, covariance, clock = state.mixing, state.covariance, state.scalars[0]
     rank, size = mixing.shape
-    overlaps, blend = np.empty(size, X.dtype), np.empty(size, X.dtype)
-    coefficients, solved = np.empty(rank, X.dtype), np.empty(rank, X.dtype)
-    factor = np.empty_like(covariance)
+    overlaps, blend, factor = scratch[0][0], scratch[0][1], scratch[2]
+    coefficients, solved = scratch[1][0], scratch[1][1]
     for row in range(len(X)):
         x, expected = X[row], low_rank[row]
-        project(window, x, overlaps)
+        norm = _overlaps(state.tiles, x, overlaps, blend)
         project(mixing, overlaps, coefficients)
         combine(coefficients, mixing, blend)
-        combine(blend, window, expected)
-        norm = distance = 0.0
-        for j in range(len(x)):
-            norm += abs2(x[j])
-            distance += abs2(x[j] - expected[j])
+        slot = _evicted(state) if learn and norm > 0 else -1
+        distance = _expect_and_store(state.tiles, blend, x, expected, slot)
         weight, distance = closeness(distance, norm, clock.floor), np.sqrt(distance)
 
         usual = max(clock.usual_distance, 10 * clock.floor * np.sqrt(norm), 1e-300)
@@ -99,14 +113,14 @@ def step_rows(
         stats[row, DISTANCE_IN] = np.sqrt(cholesky_solve(factor, solved))
         stats[row, SCORE], stats[row, DISTANCE_OFF] = distance / usual, distance
         stats[row, RANK], stats[row, CHANGED] = rank, 0
-        if not learn or weight == 0:
+        if slot < 0:
             continue
 
         clock.usual_distance = step_quantile(usual, distance, 0.5, 0.2 * usual)
         if not rejected:
             rate = 1 / min(clock.clock + 1, _COVARIANCE_WINDOWS * size)
             update_covariance(covariance, coefficients, 1 - rate, rate)
-        slot = _admit(state, x, overlaps, norm, coefficients)
+        _admit(state, slot, overlaps, norm, coefficients)
         _start_bits(state, problem, slot)
         state.weights[slot] = weight
         refine(state, problem)
@@ -114,24 +128,55 @@ def step_rows(
 
 
 @inlined
-def _admit(state: L1State, x: Array, overlaps: Array, norm: float, coefficients: Array) -> int:
-    """Evict the lightest sample (equation 16), or the oldest if it is too old; return its slot."""
-    clock, slot, oldest = state.scalars[0], 0, 0
-    for n in range(len(overlaps)):
-        slot = n if state.weights[n] < state.weights[slot] else slot
+def _overlaps(tiles: Array, x: Array, out: Array, part: Array) -> float:
+    """Fill in x's inner products with the window, and return its squared norm."""
+    width, norm = tiles.shape[2], 0.0
+    for tile in range(len(tiles)):
+        piece = x[tile * width : (tile + 1) * width]
+        project(tiles[tile], piece, part)
+        for n in range(len(out)):
+            out[n] = part[n] + (out[n] if tile else 0)
+        for j in range(len(piece)):
+            norm += abs2(piece[j])
+    return norm
+
+
+@inlined
+def _expect_and_store(tiles: Array, blend: Array, x: Array, expected: Array, slot: int) -> float:
+    """expected = blend @ window; then put x in `slot`, unless -1. Returns |x − expected|²."""
+    width, distance = tiles.shape[2], 0.0
+    for tile in range(len(tiles) - 1, -1, -1):  # Backwards: the last tiles are still in cache.
+        span = slice(tile * width, (tile + 1) * width)
+        piece, out = x[span], expected[span]
+        combine(blend, tiles[tile], out)
+        for j in range(len(piece)):
+            distance += abs2(piece[j] - out[j])
+        if slot >= 0:
+            for j in range(len(piece)):
+                tiles[tile, slot, j] = piece[j]
+    return distance
+
+
+@inlined
+def _evicted(state: L1State) -> int:
+    """The slot of the lightest sample (equation 16), or of the oldest if it is too old."""
+    clock, lightest, oldest = state.scalars[0], 0, 0
+    for n in range(len(state.weights)):
+        lightest = n if state.weights[n] < state.weights[lightest] else lightest
         oldest = n if state.arrivals[n] < state.arrivals[oldest] else oldest
-    if clock.clock - state.arrivals[oldest] >= clock.max_age:
-        slot = oldest
+    return oldest if clock.clock - state.arrivals[oldest] >= clock.max_age else lightest
+
+
+@inlined
+def _admit(state: L1State, slot: int, overlaps: Array, norm: float, coefficients: Array) -> None:
+    clock = state.scalars[0]
     state.arrivals[slot] = clock.clock
     clock.clock += 1
-    for j in range(len(x)):
-        state.window[slot, j] = x[j]
     for n in range(len(overlaps)):
         state.gram[slot, n], state.gram[n, slot] = overlaps[n], np.conj(overlaps[n])
     state.gram[slot, slot] = norm
     for k in range(len(coefficients)):
         state.projections[k, slot] = np.conj(coefficients[k])
-    return slot
 
 
 @lean
@@ -168,7 +213,7 @@ def _start_bits(state: L1State, problem: Problem, slot: int) -> None:
                 change[k] * (problem.projections[k, slot] + 0.5 * problem.norms[slot] * bend)
             ).real
         if bound > best or not invertible:
-            value = objective_after(problem, slot, change)
+            value = objective_after(problem, slot, change, best)
             if value > best:
                 best, best_flips = value, flips
     for k in range(rank):

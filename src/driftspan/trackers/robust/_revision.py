@@ -4,6 +4,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.linalg import double, gaussian
+from driftspan.kernels.wide import aligned
 from driftspan.trackers._result import TrackResult
 from driftspan.trackers.robust._batch import BatchFit, fit_batch, noise_edge, row_medians
 from driftspan.trackers.robust._layout import (
@@ -114,6 +115,7 @@ def restart(state: RobustState, rng: np.random.Generator) -> RobustState | None:
     features[LASTING] = old[LASTING]
     scale = np.where(fit.scale > 0, np.maximum(fit.scale, old[SCALE]), 0)
     restarted = from_batch(fit._replace(scale=scale), state.window, state.scalars, rng)
+    features = restarted.features
     features[SCALE_EVIDENCE] = np.where(
         scale > fit.scale, old[SCALE_EVIDENCE], features[SCALE_EVIDENCE]
     )
@@ -214,11 +216,11 @@ def _assemble(
         clock[name] = 0
     clock["restart_patience"] = min(max(48, 6 * (rank + 1)), len(window))
     state = RobustState(
-        basis=extended,
+        basis=aligned(extended),
         anchor=np.empty_like(extended),
         momentum=np.zeros_like(extended),
         mean=mean,
-        features=features,
+        features=aligned(features),
         matrices=matrices,
         scout=np.array([scout / np.linalg.norm(scout), 0 * scout], dtype),
         window=window,
