@@ -50,7 +50,7 @@ def test_blame_names_the_sensor_with_its_time_and_values():
     result = ds.Monitor().track(table)
     blame = result.blame.loc[times[1500]]
     assert blame.idxmax() == "sensor e"
-    assert blame.drop("sensor e").max() < 3
+    assert blame.drop("sensor e").max() < 3**2
     assert result.residual.iloc[1500, 4] == pytest.approx(8 * NOISE, abs=3 * NOISE)
     event = overlapping(result.events, 1500, 1501)[0]
     assert (event.sensors, event.peak_time) == (("sensor e",), str(times[1500]))
@@ -100,11 +100,9 @@ def test_a_lasting_change_clears_on_time_and_blinds_nothing(width, size):
     X[2000:, 3] += size * NOISE
     X[4000:4020, 3] += 12 * NOISE
     alarm = ds.Monitor(accept_after=400).track(X).alarm
-    assert alarm[2003:2100].all()
+    assert alarm[2003:2395].all()
     assert alarm[2420:4000].mean() < 0.05
     assert alarm[4002:4020].all()
-    if width == 10:
-        assert alarm[2003:2395].all()
 
 
 def test_a_lasting_change_of_spread_clears_too():

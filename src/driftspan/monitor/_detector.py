@@ -40,11 +40,11 @@ _MEMORY = (100_000.0, 3000.0)
 ROWS_PER_SAMPLE = (1.0, 4.0)
 _AVERAGING = 0.25
 _WANDER_RATE = 0.1
-FAST_SMOOTHING, _SLOW_SMOOTHING = 0.7, 0.04
+FAST_SMOOTHING, _SLOW_SMOOTHING = 0.5, 0.04
 _SUSPECT = 4.0**2
 _EPISODE_GAP = 3
 _SUSTAINED = 40
-_ORDINARY, _UNUSUAL, _FAULTY = range(3)
+_ORDINARY, _UNUSUAL, _ALARMING, _FAULTY = range(4)
 _LONGEST_STRIDE = 5
 _LONGEST_DELAY = 1000
 _QUEUE_CELLS = 1 << 18
@@ -65,6 +65,7 @@ class Detector(NamedTuple):
     threshold: Threshold
     clock: Array
     average: Array
+    presence: Array  # The share of each average that comes from readings.
     views: Array  # (2, n), the current row
     surprise: Array  # (2, n)
     slow_residual: Array  # (2, n)
@@ -72,6 +73,7 @@ class Detector(NamedTuple):
     queue: Array  # (2, delay, n), a ring of the rows that wait to be learnt
     queue_wander: Array  # (2, delay, n)
     queue_kind: Array  # (delay,)
+    queue_score: Array  # (delay,)
 
 
 def new_detector(n: int, *, diagonal: bool) -> Detector:
@@ -82,14 +84,15 @@ def new_detector(n: int, *, diagonal: bool) -> Detector:
     queue, queue_wander = np.zeros((2, 2, length, n))
     return Detector(
         models, new_fit(models[0]), new_threshold(), np.zeros(1, _CLOCK), np.full(n, np.nan),
+        np.ones(n),
         views, surprise, slow_residual, former_mean, queue, queue_wander,
-        np.zeros(length, np.int64),
+        np.zeros(length, np.int64), np.zeros(length),
     )  # fmt: skip
 
 
 def forget_recent_rows(detector: Detector) -> None:
     """Make the next row the first of a new stretch."""
-    detector.average[:] = detector.models[1].mean
+    detector.average[:], detector.presence[:] = detector.models[1].mean, 1
     detector.clock["fast"] = detector.clock["slow"] = 0
 
 
@@ -118,13 +121,13 @@ def detect(
         if not empty:
             clock["fast"] += FAST_SMOOTHING * (evidence - clock["fast"])
             # One wild row must not hold the slow score up.
-            reach = 3 * tally["level"] if tally["level"] < 1 else 3.0
+            reach = min(3.0, 8 * tally["spread"] + 0.1)
             clock["slow"] += _SLOW_SMOOTHING * min(evidence - clock["slow"], reach)
             clock["slow"] = min(clock["slow"], max(clock["fast"], 0.0) + 0.75 * reach)
-            score = max(clock["fast"], clock["slow"])
+            score = max(clock["fast"], clock["slow"], evidence - 2 * tally["spread"])
         row_stats[SCORE], row_stats[THRESHOLD] = score, tally["level"]
         for j in range(len(x)):
-            blame[t, j] = math.sqrt(math.sqrt(surprise[0, j] * surprise[1, j]))
+            blame[t, j] = math.sqrt(surprise[0, j] * surprise[1, j])
         if learning and _learn_late(detector, score, empty, accept_after):
             return t + 1
     return 0
@@ -165,7 +168,8 @@ def _judge_row(
     n_missing = judge(model, x, fit)
     if learning and detector.clock[0]["rows"] < detector.clock[0]["former_until"]:
         distance, usual = measure(model, fit)
-        if math.log(distance / usual + 1e-300) > detector.threshold.tally[0]["level"]:
+        alarming = detector.clock[0]["fast"] > detector.threshold.tally[0]["level"]
+        if alarming or distance > usual + 4 * math.sqrt(2 * usual):
             _undo_change_if_over(detector, x, distance)
             judge(model, x, fit)
     _follow_wander(model, fit, detector.slow_residual[0])
@@ -181,7 +185,7 @@ def _judge_row(
     raw, n_hidden = weigh_evidence(model, fit, np.int64(0), n_missing, detector.surprise[0])
     expect(model, fit, n_hidden, expected)
 
-    whole = views[1]
+    whole, presence = views[1], detector.presence
     for j in range(n):
         seen, guess = x[j], expected[j]
         whole[j] = guess if math.isnan(seen) else seen
@@ -189,14 +193,15 @@ def _judge_row(
         moved = average[j] + _AVERAGING * (whole[j] - average[j])
         average[j] = whole[j] if math.isnan(moved) else moved
     for j in range(n):
-        views[1, j] = average[j] + 0.0 * x[j]  # NaN where the cell is missing.
+        presence[j] += _AVERAGING * ((not math.isnan(x[j])) - presence[j])
+        views[1, j] = average[j] if presence[j] > 0.4 else np.nan
     model = detector.models[1]
     n_hidden = judge(model, views[1], fit)
     _follow_wander(model, fit, detector.slow_residual[1])
     averaged, _ = weigh_evidence(model, fit, np.int64(1), n_hidden, detector.surprise[1])
 
     # Once a large fault is over the average would trail it for long, so it is drawn after the row.
-    excess = averaged / (20 * max(raw, 1.0))
+    excess = averaged / (10 * max(raw, 1.0))
     if detector.clock[0]["rows"] >= WARMUP_ROWS and excess > 1:
         keep = 1 / math.sqrt(excess)
         for j in range(n):
@@ -210,10 +215,12 @@ def _judge_row(
 def _follow_wander(model: Gaussian, fit: Fit, slow_residual: Array) -> None:
     """Average each residual. What survives is drift, which the model must learn to allow."""
     gain, pull, stiffness, hidden = model.gain, fit.pull, fit.stiffness, fit.hidden
+    readings = model.readings
     for j in range(len(gain)):
         limit = 4 * math.sqrt(stiffness[j])
         residual = max(-limit, min(limit, pull[j])) / (stiffness[j] * gain[j])
-        usable = gain[j] > 0 and not hidden[j]
+        # A new sensor's residual is large only because its peers are not known yet.
+        usable = (gain[j] > 0) & (readings[j] >= WARMUP_ROWS // 2) & (not hidden[j])
         slow_residual[j] += _WANDER_RATE * (residual - slow_residual[j]) if usable else 0.0
 
 
@@ -234,9 +241,10 @@ def _learn_late(detector: Detector, score: float, empty: bool, accept_after: int
         record(threshold, score, alarm, in_episode)
 
     slot = now % length
-    kind = _UNUSUAL if in_episode or clock["fast"] > 0.7 else _ORDINARY
-    sustained = in_episode and clock["episode_alarms"] >= _SUSTAINED
-    detector.queue_kind[slot] = _FAULTY if sustained else kind
+    kind = _UNUSUAL if clock["fast"] > 0.7 else _ORDINARY
+    if in_episode:
+        kind = _FAULTY if clock["episode_alarms"] >= _SUSTAINED else _ALARMING
+    detector.queue_kind[slot], detector.queue_score[slot] = kind, score
     for view in range(2):
         for j in range(views.shape[1]):
             queue[view, slot, j] = views[view, j]
@@ -274,8 +282,9 @@ def learn_queued(detector: Detector, row: int, copies: float) -> None:
     """Learn a row, lightly if it is far out, and barely if it lies in a sustained alarm."""
     fit, queue_wander = detector.fit, detector.queue_wander
     slot = row % len(detector.queue_kind)
-    faulty = detector.queue_kind[slot] == _FAULTY
-    alarming = math.expm1(min(detector.threshold.tally[0]["level"], 3.0))
+    kind = detector.queue_kind[slot]
+    faulty = kind == _FAULTY
+    alarming = math.expm1(min(detector.threshold.tally[0]["level"], 5.0))
     for view in range(2):
         model, x = detector.models[view], detector.queue[view, slot]
         n_hidden = judge(model, x, fit)
@@ -283,15 +292,19 @@ def learn_queued(detector: Detector, row: int, copies: float) -> None:
             note_steps(model, x)
         distance, usual = measure(model, fit)
         share, clip = 1.0, np.inf
-        if faulty:
-            share, clip = min(1.0, 0.5 * usual * alarming / max(distance - usual, 1e-300)), 1.0
+        if kind >= _ALARMING:
+            # The budget is tied to the threshold, so that the same fault would alarm again.
+            # A high threshold means that bursts are the stream's habit, and those must be learnt.
+            budget, clip = (0.5, 1.0) if faulty else (min(0.5 + 4 * alarming, 30.0), 4.0)
+            excess = max(distance / usual - 1, math.expm1(detector.queue_score[slot]) / 2, 1e-300)
+            share = min(1.0, budget * alarming / excess)
         elif row >= WARMUP_ROWS:
-            limit = max(4 * usual, min(100 * usual, row))
+            limit = max(4 * usual, min(50 * usual, row))
             share, clip = min(1.0, limit / (distance + 1e-300)), _SUSPECT
         share *= copies
         learn(model, x, fit, n_hidden, share, clip)
         wander = model.wander
-        for j in range(len(x)):
+        for j in range(0 if faulty else len(x)):
             wander[j] += 0.0 if math.isnan(x[j]) else share * queue_wander[view, slot, j]
 
 
@@ -310,7 +323,8 @@ def _undo_change_if_over(detector: Detector, x: Array, current: float) -> None:
     _swap_means(detector)
     judge(model, x, detector.fit)
     earlier, usual = measure(model, detector.fit)
-    if earlier > min(current / 2, usual * math.exp(detector.threshold.tally[0]["level"])):
+    ordinary = usual * math.exp(detector.threshold.tally[0]["level"])
+    if earlier > ordinary or current - earlier < max(current - usual, 0.0) / 2 + 8:
         _swap_means(detector)
         return
     for j in range(len(x)):

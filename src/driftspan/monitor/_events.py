@@ -13,7 +13,7 @@ from driftspan.state import storable
 
 QUIET_ROWS = 10
 MOST_NAMED = 10
-_CLEAR_BLAME = 3.0
+_CLEAR_BLAME = 3.0**2
 _ALL = -1
 
 TimeOf = Callable[[int], str]
@@ -77,7 +77,7 @@ class _OpenEvent:
     def describe(self, names: list[str] | None, *, ongoing: bool) -> Event:
         total = self.cells[0]
         order = np.argsort(-total, kind="stable")[:MOST_NAMED]
-        enough = min(_CLEAR_BLAME * self.n_alarms, total[order[0]] / 2)
+        enough = min(_CLEAR_BLAME * self.n_alarms, total[order[0]] / 4)
         ranked = zip(order.tolist(), *self.cells[:, order].tolist(), strict=True)
         named = [
             (seen, expected, highest, max(self.column, 0) + j)

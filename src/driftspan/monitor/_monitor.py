@@ -25,7 +25,7 @@ from driftspan.monitor._stuck import LARGEST_READING, screen
 from driftspan.state import Freezable, storable
 
 WIDEST_NARROW = 128
-_INFINITE_SCORE, _INFINITE_BLAME, _STUCK_BLAME = 25.0, 1e6, 6.0
+_INFINITE_SCORE, _INFINITE_BLAME, _STUCK_BLAME = 25.0, 1e12, 6.0**2
 
 
 @storable("monitor.Monitor")

@@ -41,7 +41,7 @@ class Repairer(NamedTuple):
     anchor: Array  # (terms, n), at each sensor's last reading
     history: Array  # (rows, terms, n), a ring of anchors; NaN where there was no reading
     age: Array  # Rows since the last reading.
-    last_raw: Array  # The last reading, even if it was a spike.
+    last_odd: Array  # The last reading, if it looked like a spike; otherwise NaN.
     lowest: Array
     highest: Array
     normal: Array  # (lags, terms + 1, terms, n), the normal equations with their right-hand side
@@ -60,7 +60,7 @@ def new_repairer(n: int) -> Repairer:
         anchor=np.full((_N_TERMS, n), np.nan),
         history=np.full((_HISTORY, _N_TERMS, n), np.nan),
         age=np.zeros(n),
-        last_raw=np.full(n, np.nan),
+        last_odd=np.full(n, np.nan),
         lowest=np.full(n, np.inf),
         highest=np.full(n, -np.inf),
         normal=np.zeros((_N_LAGS, _N_TERMS + 1, _N_TERMS, n)),
@@ -75,7 +75,7 @@ def new_repairer(n: int) -> Repairer:
 
 def forget_readings(repairer: Repairer) -> None:
     """Make the next row the first of a new stretch."""
-    repairer.anchor[:] = repairer.last_raw[:] = np.nan
+    repairer.anchor[:] = repairer.last_odd[:] = np.nan
 
 
 @entry_point
@@ -147,17 +147,15 @@ def _predict(repairer: Repairer, opinion: Array, guess: Array) -> None:
 @inlined
 def _replace(repairer: Repairer, x: Array, opinion: Array, filled: Array, cleaned: Array) -> None:
     """Turn the predictions in `filled` into the two repaired rows."""
-    last_raw, peer_error, readings = repairer.last_raw, repairer.peer_error, repairer.readings
+    last_odd, peer_error, readings = repairer.last_odd, repairer.peer_error, repairer.readings
     usual = repairer.terms[_N_TERMS]
     for j in range(len(x)):
         value, guess, limit = x[j], filled[j], _SPIKE * usual[j]
-        # A change that lasts, or that the other sensors share, is no spike.
-        spike = (
-            (abs(value - guess) > limit)
-            & (not abs(value - last_raw[j]) <= limit)
-            & (abs(value - opinion[j]) > _SPIKE * peer_error[j])
-            & (readings[j] > _HISTORY)
-        )
+        # A change that the other sensors share, or that lasts, is no spike.
+        odd = (abs(value - guess) > limit) & (abs(value - opinion[j]) > _SPIKE * peer_error[j])
+        before = last_odd[j]
+        spike = odd & (not abs(value - before) <= limit) & (readings[j] > _HISTORY)
+        last_odd[j] = value if odd else before if math.isnan(value) else np.nan
         cleaned[j] = guess if spike | math.isnan(value) else value
     for j in range(len(x)):
         value, guess = x[j], filled[j]
@@ -243,11 +241,10 @@ def _note_readings(repairer: Repairer, x: Array, cleaned: Array, opinion: Array)
 
 @inlined
 def _move_anchor(repairer: Repairer, x: Array, cleaned: Array, opinion: Array) -> None:
-    anchor, age, last_raw = repairer.anchor, repairer.age, repairer.last_raw
+    anchor, age = repairer.anchor, repairer.age
     latest = repairer.history[repairer.clock[0]["rows"] % _HISTORY]
     for j in range(len(x)):
-        value, before, waited = x[j], last_raw[j], age[j]
-        age[j], last_raw[j] = (waited + 1, before) if math.isnan(value) else (0.0, value)
+        age[j] = (age[j] + 1) * math.isnan(x[j])
     for k in range(_N_TERMS):
         rate, own, peers = _RATES[k], _OF_READING[k], _OF_OPINION[k]
         for j in range(len(x)):

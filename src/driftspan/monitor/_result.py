@@ -61,7 +61,7 @@ class MonitorResult:
 
     @property
     def blame(self) -> Any:
-        """Per cell: its distance from the expected value, in deviations; 0 if it is missing."""
+        """Per cell: its squared residual, in deviations. About 1 if ordinary; 0 if missing."""
         return self._labelled(BLAME)
 
     @property

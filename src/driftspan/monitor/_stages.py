@@ -3,7 +3,7 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -24,11 +24,16 @@ from driftspan.monitor._result import BLAME, CLEANED, EXPECTED, FILLED, N_CELL_R
 from driftspan.monitor._stuck import new_repeats
 from driftspan.state import storable
 
+if TYPE_CHECKING:
+    from driftspan.trackers import TrackResult
+
 # The false-alarm rate, the rows until a change is accepted, and whether to learn.
 Policy = tuple[float, int, bool]
 
 _WILD = 8.0
 _LEVEL_MEMORY = 1000
+_FEEDBACK_ROWS = 32
+_SUSPECT = 6.0**2
 
 
 class Stages(ABC):
@@ -101,30 +106,52 @@ class WideStages(Stages):
         self.tracker = RobustTracker(rank)
         self.level = np.full(n, np.nan)
         self.n_levelled = np.zeros(1, np.int64)
+        self.previous = np.full(n, np.nan)
+        self.offset = np.zeros(n)
+        self.suspect = np.zeros(n, np.bool_)
 
     def _shared(self) -> list[object]:
         return [self.tracker]
 
     def _judge(self, X: Array, policy: Policy, stats: Array, cells: Array) -> None:
-        self._judge_fit(X, policy, stats, cells, learn_subspace=policy[2])
+        if not policy[2]:
+            self._judge_fit(X, self.tracker.decompose(X - self.offset), policy, stats, cells)
+            return
+        done = 0
+        while done < len(X):
+            since = int(self.n_levelled[0]) % _FEEDBACK_ROWS
+            if since == 0:
+                self._advise_tracker()
+            rows = slice(done, done := done + _FEEDBACK_ROWS - since)
+            fit = self.tracker.track(np.where(self.suspect, np.nan, X[rows] - self.offset))
+            self._judge_fit(X[rows], fit, policy, stats[rows], cells[:, rows])
+
+    def _advise_tracker(self) -> None:
+        """Keep faulty sensors and accepted changes from the tracker, which would learn both."""
+        model = self.detector.models[0]
+        self.offset = np.where(np.abs(model.mean) * model.gain > 1, model.mean, 0)
+        self.suspect = self.detector.surprise[1] > _SUSPECT
+        # When many sensors disagree it is the subspace that has moved, and the tracker must see it.
+        self.suspect &= self.suspect.mean() < 0.25
 
     def _judge_warmup(self, rows: Array, policy: Policy, stats: Array, cells: Array) -> None:
         self.tracker.partial_fit(rows)
-        self._judge_fit(rows, policy, stats, cells, learn_subspace=False)
+        self._judge_fit(rows, self.tracker.decompose(rows), policy, stats, cells)
 
     def _judge_fit(
-        self, X: Array, policy: Policy, stats: Array, cells: Array, *, learn_subspace: bool
+        self, X: Array, fit: "TrackResult", policy: Policy, stats: Array, cells: Array
     ) -> None:
-        fit = self.tracker.track(X) if learn_subspace else self.tracker.decompose(X)
-        cells[RESIDUAL] = normal = fit.low_rank
+        normal = fit.low_rank
+        np.add(normal, self.offset, out=cells[RESIDUAL])
         # Sensors that agree on an absurd state leave no residual, so the fit is held to its range.
         inside = np.sqrt(fit.rank)
         kept = np.fmin(1, (inside + 4) / np.maximum(fit.distance_in, 1))
         _hold_in_range(normal, kept, self.level, self.n_levelled, policy[2])
-        self._detect(X - normal, policy, stats, cells)
+        self._detect(_residuals(X, normal, self.previous), policy, stats, cells)
         cells[EXPECTED] += normal
-        n_seen = np.maximum(np.count_nonzero(~np.isnan(X), axis=1), 1)
-        stats[:, DISTANCE_OFF] = fit.distance_off / np.sqrt(n_seen)
+        # Where the fit was held, the residuals include the excess inside the subspace.
+        held = kept < 1
+        stats[held, DISTANCE_OFF] = fit.distance_off[held] / np.sqrt(X.shape[1])
         stats[:, DISTANCE_IN] = fit.distance_in / inside
 
 
@@ -139,6 +166,19 @@ def _hold_in_range(fit: Array, kept: Array, level: Array, count: Array, learning
             if kept[t] < 1:
                 fit[t, j] = centre + kept[t] * (fit[t, j] - centre)
             level[j] = centre + rate * (fit[t, j] - centre)
+
+
+@kernel
+def _residuals(X: Array, fit: Array, previous: Array) -> Array:
+    """X - fit, but NaN where the tracker only echoes a moving sensor that it does not know yet."""
+    residuals = np.empty(X.shape)
+    for t in range(len(X)):
+        for j in range(len(previous)):
+            value, before = X[t, j], previous[j]
+            residual = value - fit[t, j]
+            residuals[t, j] = np.nan if (residual == 0) & (value != before) else residual
+            previous[j] = before if np.isnan(value) else value
+    return residuals
 
 
 def without_wild_cells(rows: Array) -> Array:

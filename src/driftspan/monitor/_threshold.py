@@ -17,15 +17,17 @@ _MEMORY = 5000.0
 # Only the start of an alarm is counted, and only once it is over. Counted whole, a fault would
 # lift the threshold above itself; not counted at all, ordinary bursts would never be allowed for.
 _ROWS_COUNTED = 20
-# Unless long runs are the stream's habit, one episode uses at most this share of the false alarms.
+# One episode uses at most this share of the false alarms, so it takes two to lift the threshold.
+# There is leeway while the scores are few, and where long runs are the stream's habit.
 _EPISODE_SHARE = 0.75
 _LARGEST_EXCESS = 1.5
 _CAUTION = 4.0
+_FEW_SCORES = 200
 
 _TALLY = np.dtype(
     [("n_held", "i8"), ("n_new", "i8")]
-    + [(name, "f8") for name in ("count", "sum", "squares", "trend", "jitter", "slowness")]
-    + [("rate", "f8"), ("level", "f8")]
+    + [(name, "f8") for name in ("count", "sum", "squares", "trend", "jitter")]
+    + [(name, "f8") for name in ("spread", "leeway", "margin", "rate", "level")]
 )
 
 
@@ -42,17 +44,15 @@ def new_threshold() -> Threshold:
     """A threshold that has seen no scores."""
     tally = np.zeros(1, _TALLY)
     tally["level"] = np.inf
-    return Threshold(np.zeros(_N_BINS), np.zeros(_ROWS_COUNTED, np.int64), tally)
+    return Threshold(np.zeros(_N_BINS), np.zeros(_ROWS_COUNTED), tally)
 
 
 @inner
 def record(threshold: Threshold, score: float, alarm: bool, in_episode: bool) -> None:
     """Count a row's score."""
     tally = threshold.tally[0]
-    position = math.asinh(min(score, tally["level"] + _LARGEST_EXCESS) / _FINE)
-    slot = int(max(0.0, min(_N_BINS - 1.0, position * _BINS_PER_UNIT + _N_BINS / 2)))
     if not alarm:
-        threshold.histogram[slot] += 1
+        threshold.histogram[_slot(score)] += 1
         tally["n_new"] += 1
         tally["count"] += 1
         tally["sum"] += score
@@ -60,19 +60,28 @@ def record(threshold: Threshold, score: float, alarm: bool, in_episode: bool) ->
         tally["trend"] += 0.1 * (score - tally["trend"])
         tally["jitter"] += (score - tally["trend"]) ** 2
     elif tally["n_held"] < _ROWS_COUNTED:
-        threshold.held[tally["n_held"]] = slot
+        threshold.held[tally["n_held"]] = score - tally["level"]
         tally["n_held"] += 1
     if not in_episode and tally["n_held"]:
-        allowed = _EPISODE_SHARE * tally["rate"] * tally["count"] + 100 * tally["slowness"]
+        allowed = _EPISODE_SHARE * tally["rate"] * tally["count"] + tally["leeway"]
         weight = min(1.0, allowed / tally["n_held"])
+        # A long episode may be a fault that comes back, so the threshold goes only halfway to it.
+        part = 0.5 if tally["n_held"] == _ROWS_COUNTED else 1.0
         for k in range(tally["n_held"]):
-            threshold.histogram[threshold.held[k]] += weight
+            excess = min(part * threshold.held[k], _LARGEST_EXCESS)
+            threshold.histogram[_slot(tally["level"] + excess)] += weight
         tally["n_held"] = 0
 
 
 @inner
+def _slot(score: float) -> int:
+    position = math.asinh(score / _FINE) * _BINS_PER_UNIT + _N_BINS / 2
+    return int(max(0.0, min(_N_BINS - 1.0, position)))
+
+
+@inner
 def fade(threshold: Threshold, age: int) -> None:
-    """Make room for the new scores. A young model's scores are soon out of date."""
+    """Fade old scores, faster while the model is young, and take stock of the rest."""
     tally, histogram = threshold.tally[0], threshold.histogram
     keep = math.exp(-tally["n_new"] / min(max(_MEMORY, 10 / tally["rate"]), age / 4 + 1))
     tally["n_new"] = 0
@@ -82,6 +91,14 @@ def fade(threshold: Threshold, age: int) -> None:
     tally["sum"] *= keep
     tally["squares"] *= keep
     tally["jitter"] *= keep
+    if tally["count"] < 1:
+        return
+    # Scores that move slowly hold few independent samples, and have not shown their range yet.
+    variance = max(tally["squares"] / tally["count"] - (tally["sum"] / tally["count"]) ** 2, 0.0)
+    slowness = max(variance * tally["count"] / (tally["jitter"] + 1e-300) - 1.3, 0.0)
+    tally["spread"] = math.sqrt(variance)
+    tally["leeway"] = 10 * max(slowness - 0.7, 0.0) + 2 * (_FEW_SCORES / tally["count"]) ** 3
+    tally["margin"] = _CAUTION * tally["spread"] * min(0.3, 10 * slowness / tally["count"])
 
 
 @inner
@@ -99,12 +116,7 @@ def set_level(threshold: Threshold, rate: float) -> None:
         # Too few scores for this rate: extend the tail as an exponential.
         decade = level - _upper_quantile(histogram, min(10.0, total / 2))
         level += decade * math.log10(reachable / rate)
-    # Scores that move slowly hold few independent samples, and have not shown their range yet.
-    variance = max(tally["squares"] / tally["count"] - (tally["sum"] / tally["count"]) ** 2, 0.0)
-    slowness = max(variance * tally["count"] / (tally["jitter"] + 1e-300) - 1.3, 0.0)
-    tally["slowness"] = slowness
-    level += _CAUTION * math.sqrt(variance) * min(0.3, 10 * slowness / total)
-    tally["level"] = max(level, 1e-3)
+    tally["level"] = max(level + tally["margin"], 1e-3)
 
 
 @inner

@@ -63,7 +63,7 @@ def fill_monitor_report(
         )
         for number, close_up in enumerate(close_ups, 1):
             _add_close_up(page, number, close_up)
-        page.heading("Blame", "Each sensor's highest blame during alarms, in deviations.")
+        page.heading("Blame", "How far each sensor was from expected during alarms, in deviations.")
         height = 1.1 + 0.17 * min(len(sensors), _HEAT_MAP_SENSORS)
         with page.plot("Blame for each sensor over time", height=height) as axes:
             plot_blame(axes, blame_timeline(tally, len(sensors)), sensors, first_row)
@@ -101,7 +101,7 @@ def plot_close_up(axes: "Axes", seen: Array, expected: Array, first_row: int = 0
 
 def plot_blame(axes: "Axes", blame: Timeline, sensors: list[str], first_row: int = 0) -> "Axes":
     """Draw a heat map of the most blamed sensors, in the table's order."""
-    heat = np.minimum(np.nan_to_num(blame.high), _STRONGEST_BLAME)
+    heat = np.minimum(np.sqrt(np.nan_to_num(blame.high)), _STRONGEST_BLAME)
     shown = np.sort(np.argsort(-(heat**4).sum(axis=0), kind="stable")[:_HEAT_MAP_SENSORS])
     extent = (first_row, first_row + len(heat) * blame.span, len(shown) - 0.5, -0.5)
     image = axes.imshow(
