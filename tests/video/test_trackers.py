@@ -9,7 +9,7 @@ from driftspan.video import BackgroundSubtractor
 from tests.video.scenes import masks_of, read_clip, square, visit, write_clip
 
 
-@pytest.mark.parametrize("method", ["robust", "l1"])
+@pytest.mark.parametrize("method", ["robust", "l1", "grasta", "reprocs", "omogmf"])
 def test_a_tracker_finds_the_object_and_resumes(tmp_path, method):
     frames = visit(240, range(225, 240), 32, 32)
     subtractor = BackgroundSubtractor(TrackerChoice(method).tracker_class()(1))

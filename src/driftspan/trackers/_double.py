@@ -1,0 +1,88 @@
+"""Base classes for trackers that compute in double precision whatever the input."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.errors import InputError, check_count
+from driftspan.kernels.linalg import double, polar, random_basis
+from driftspan.trackers._base import Tracker
+from driftspan.trackers._gauge import Gauge, new_gauge
+
+
+class DoubleTracker(Tracker):
+    """Converts single-precision blocks, so that each kernel is compiled for half as many types."""
+
+    @abstractmethod
+    def _step_double(
+        self, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool
+    ) -> None:
+        """`_step` for float64 or complex128."""
+
+    def _step(self, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool) -> None:
+        if X.dtype.char in "dD":
+            self._step_double(X, low_rank, sparse, stats, learn)
+            return
+        wide = np.zeros((2, *X.shape), double(X.dtype))
+        self._step_double(X.astype(wide.dtype), wide[0], wide[1], stats, learn)
+        low_rank[:] = wide[0]
+        np.subtract(X, low_rank, out=sparse, where=wide[1] != 0)
+
+
+class GaugedTracker(DoubleTracker):
+    """A tracker whose state has a working `basis` and a `gauge`."""
+
+    def _begin(self, n_features: int, dtype: np.dtype) -> None:
+        if np.iscomplexobj(getattr(self, "init", None)) and dtype.kind != "c":
+            raise InputError("init is complex, but the data is real. Pass a real basis.")
+        super()._begin(n_features, dtype)
+
+    def _factors(self) -> tuple[Array, Array]:
+        return self._state.basis, self._state.gauge.covariance
+
+
+def check_start(init: Any, random_state: Any, shape: tuple[int, int]) -> None:
+    """Refuse a bad starting basis or seed."""
+    if random_state is not None:
+        check_count("random_state", random_state, 0)
+    if init is None:
+        return
+    basis = np.asarray(init)
+    if basis.shape != shape or basis.dtype.kind not in "iufc":
+        raise InputError(
+            f"init must hold numbers in the shape (n_components, n_features) = {shape}; "
+            f"got {basis.dtype} of shape {basis.shape}."
+        )
+    if not np.isfinite(basis).all() or np.linalg.matrix_rank(basis) < len(basis):
+        raise InputError("init must be finite, with linearly independent rows.")
+
+
+def first_basis(rows: Array, rank: int, init: Any = None, random_state: int | None = 0) -> Array:
+    """An orthonormal start: `init`, else the rows' uncentred PCA (gaps as zeros), else random."""
+    dtype = double(rows.dtype)
+    if init is not None:
+        return np.ascontiguousarray(polar(np.asarray(init)), dtype)
+    # A stream of its own: test data drawn from the same seed would otherwise be the start itself.
+    rng = np.random.default_rng(random_state).spawn(1)[0]
+    basis = random_basis(rng, rank, rows.shape[1], dtype)
+    if len(rows):
+        axes = np.linalg.svd(without_gaps(rows), full_matrices=False)[2][:rank]
+        basis[: len(axes)] = axes
+        if len(axes) < rank:
+            basis = np.ascontiguousarray(np.linalg.qr(basis.T)[0].T)
+    return basis
+
+
+def without_gaps(rows: Array) -> Array:
+    """A double-precision copy with zeros for NaN and infinity."""
+    return np.where(np.isfinite(rows), rows, 0).astype(double(rows.dtype), copy=False)
+
+
+def gauge_of(rows: Array, basis: Array) -> Gauge:
+    """A gauge that has seen the rows' projections on an orthonormal basis."""
+    filled = without_gaps(rows)
+    coefficients = filled @ basis.conj().T
+    distances = np.linalg.norm(filled - coefficients @ basis, axis=1)
+    return new_gauge(coefficients, distances / np.sqrt(max(basis.shape[1] - len(basis), 1)))
