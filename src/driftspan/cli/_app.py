@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import errno
 import gc
 import inspect
 import os
@@ -82,6 +83,8 @@ def _adapt(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(141) from None
         except (DriftspanError, OSError) as error:
             say(f"Error: {_describe(error)}")
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                say("Make room for the results. With --state, the same command then carries on.")
             raise typer.Exit(2) from None
         except KeyboardInterrupt as stop:
             say("Stopped. With --state, the same command carries on.")

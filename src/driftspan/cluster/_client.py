@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -57,7 +58,18 @@ def connect(jobs: int | None = None, scheduler: str | None = None) -> Iterator[A
                 env=dict.fromkeys(_THREAD_SETTINGS, "1"),
             )
             client = distributed.Client(stack.enter_context(local))
+            client.register_plugin(_quiet_on_interrupt(distributed))
         yield stack.enter_context(client)
+
+
+def _quiet_on_interrupt(distributed: Any) -> Any:
+    class LeaveInterruptToParent(distributed.WorkerPlugin):
+        """Ctrl-C reaches every process of the terminal; only the parent should act on it."""
+
+        def setup(self, worker: Any) -> None:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    return LeaveInterruptToParent()
 
 
 def spread_over(client: Any) -> Spread:
