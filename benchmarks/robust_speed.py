@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from hyperspy.api import preferences
 from hyperspy.learn import orpca
 from sklearn.decomposition import IncrementalPCA
 
@@ -14,13 +15,14 @@ from driftspan.datasets import make_stream
 
 # Features, rank, rows, and the batch sizes from which IncrementalPCA's best is taken.
 SIZES = [
-    (100, 4, 40000, (100, 500, 2000, 5000, 20000)),
+    (100, 4, 30000, (100, 500, 2000, 5000, 20000)),
     (1000, 10, 4000, (16, 32, 64, 128)),
     (20000, 5, 800, (8, 16, 32)),
 ]
 
 
 def run(data: Path | None) -> Iterator[Table]:
+    preferences.General.show_progressbar = False
     yield _against_peers()
     yield _widths()
     yield _interfaces()
@@ -53,7 +55,7 @@ def _race_peers(X: np.ndarray, rank: int, batch_sizes: tuple[int, ...]) -> Itera
     )
     fit, automatic, track, peer_fit, peer_rebuild = 1e6 * np.divide(times, len(X))
     few = X[:100]
-    online = 1e6 * seconds(lambda: orpca(few.T, rank, random_state=0)) / len(few)
+    online = 1e6 * race(partial(orpca, few.T, rank, random_state=0), repeats=1)[0] / len(few)
     yield ["`fit`", fit, peer_fit, peer_fit / fit, online]
     yield ["`fit`, rank chosen", automatic, peer_fit, peer_fit / automatic, ""]
     yield ["`track`", track, peer_fit + peer_rebuild, (peer_fit + peer_rebuild) / track, ""]
@@ -77,14 +79,15 @@ def _widths() -> Table:
         "`partial_fit` after the warm-up, at rank 5 in float32 with 2% outlying cells.",
         ["features", "µs per row", "ns per cell"],
     )
-    for n_features, n_rows in (100, 20000), (1000, 2000), (10**4, 500), (10**5, 128), (10**6, 64):
-        rng, shape = np.random.default_rng(7), (64 + n_rows, n_features)
+    for n_features, n_rows in (100, 20000), (1000, 2000), (10**4, 500), (10**5, 128), (10**6, 32):
+        rng, shape = np.random.default_rng(7), (80 + n_rows, n_features)
         X = rng.standard_normal(shape, np.float32) / 10
         X += rng.standard_normal((len(X), 5), np.float32) @ rng.standard_normal(
             (5, n_features), "f"
         )
         X.flat[rng.integers(X.size, size=X.size // 50)] += 20
-        per_row = seconds(partial(ds.RobustTracker(5).fit(X[:64]).partial_fit, X[64:])) / n_rows
+        tracker = ds.RobustTracker(5).fit(X[:80])
+        per_row = seconds(partial(tracker.partial_fit, X[80:])) / n_rows
         table.add(f"{n_features:,}", 1e6 * per_row, 1e9 * per_row / n_features)
     return table
 
@@ -93,8 +96,8 @@ def _interfaces() -> Table:
     table = Table(
         "Other inputs, through every call",
         "Microseconds per row with the rank given, on 5000 rows of 200 features at rank 5 with 2% "
-        "outlying cells unless stated. IncrementalPCA has batches of 200,000 cells, zeros for gaps, "
-        "and no complex mode. Memory is the peak that `fit` allocates.",
+        "outlying cells unless stated. IncrementalPCA has batches of 200,000 cells, "
+        "zeros for gaps, and no complex mode. Memory is the peak that `fit` allocates.",
         ["input", "`fit`", "`track`", "`decompose`", "`update`", "IncrementalPCA fit", "MB"],
     )
     cases = {

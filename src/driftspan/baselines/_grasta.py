@@ -11,7 +11,7 @@ from driftspan.kernels.geodesic import keep_orthonormal, turn
 from driftspan.kernels.jit import inlined, kernel, lean
 from driftspan.kernels.linalg import cholesky_solve
 from driftspan.kernels.observed import Packed, least_squares, new_packed, pack, squared_norm
-from driftspan.kernels.regression import REJECTION_CUT, _median_level
+from driftspan.kernels.regression import REJECTION_CUT, median_level
 from driftspan.kernels.wide import combine, project
 from driftspan.state import storable
 from driftspan.trackers._double import check_start, first_basis, gauge_of
@@ -106,30 +106,24 @@ class GRASTA(Baseline):
     def _start(self, rows: Array) -> GrastaState:
         rank, n_features = self.n_components, rows.shape[1]
         basis = first_basis(rows[:0], rank, self.init, self.random_state)
-        n_sampled = sample_size(self.subsample, rank, n_features)
-        key = sampling_key(self.random_state)
+        scalars = np.zeros(1, _SCALARS)
+        scalars["n_sampled"] = sample_size(self.subsample, rank, n_features)
+        scalars["key"], scalars["count"] = sampling_key(self.random_state), _LEAST_COUNT
+        adaptive = self.step == "adaptive"
+        scalars["most_count"] = _MOST_COUNT if adaptive else _TRAINING_MOST_COUNT
+        gauge = gauge_of(rows[:0], basis)
+        state = GrastaState(basis, np.zeros(n_features), np.zeros(rank), gauge, scalars)
 
-        def new_state(
-            seen: Array, angle: Any, rounds: tuple[int, int], most_count: float
-        ) -> GrastaState:
-            scalars = (angle, *rounds, n_sampled, key, most_count, _LEAST_COUNT, 0, 0)
-            return GrastaState(
-                basis,
-                np.zeros(n_features),
-                np.zeros(rank),
-                gauge_of(seen, basis),
-                np.array([scalars], _SCALARS),
-            )
+        scalars["min_rounds"] = scalars["max_rounds"] = _TRAINING_ROUNDS
+        rng = np.random.default_rng(self.random_state)
+        (low_rank, sparse), stats = np.empty((2, *rows.shape)), np.empty((len(rows), N_STATS))
+        for _ in range(_TRAINING_PASSES):
+            shuffled = rng.permutation(rows).astype(float, copy=False)
+            _step_rows(state, shuffled, low_rank, sparse, stats, True)
 
-        if len(rows):
-            pupil = new_state(rows[:0], 0, (_TRAINING_ROUNDS,) * 2, _TRAINING_MOST_COUNT)
-            rng, unread = np.random.default_rng(self.random_state), np.empty((2, *rows.shape))
-            for _ in range(_TRAINING_PASSES):
-                shuffled = rng.permutation(rows).astype(float, copy=False)
-                stats = np.empty((len(rows), N_STATS))
-                _step_rows(pupil, shuffled, unread[0], unread[1], stats, True)
-        angle = 0 if self.step == "adaptive" else self.step
-        return new_state(rows, angle, (self.min_rounds, self.max_rounds), _MOST_COUNT)
+        scalars["min_rounds"], scalars["max_rounds"] = self.min_rounds, self.max_rounds
+        scalars["angle"] = 0 if adaptive else self.step
+        return state._replace(gauge=gauge_of(rows, basis))
 
     def _step_double(
         self, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool
@@ -209,7 +203,7 @@ def _fit_l1(
 
 @lean
 def _reject(x: Array, fitted: Array, sparse: Array, probes: Array) -> None:
-    cut = REJECTION_CUT * _median_level(x, fitted, probes)
+    cut = REJECTION_CUT * median_level(x, fitted, probes)
     for j in range(len(x)):
         error = x[j] - fitted[j]
         sparse[j] = error if abs(error) > cut + 1e-9 * abs(fitted[j]) else 0.0

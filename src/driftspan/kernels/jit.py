@@ -21,25 +21,26 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "nogil": True,
     "no_cfunc_wrapper": True,
+    # A callee that is not inlined is optimised anew in each caller. The copies round differently,
+    # and which one runs would depend on what the process had compiled or loaded before.
+    "forceinline": True,
 }
 
 
 def kernel(function: _Function) -> _Function:
     """Compile a function on its first call, and cache the result on disk if possible."""
-    return _compile(function, _OPTIONS | {"_nrt": True, "forceinline": False})
-
-
-def lean(function: _Function) -> _Function:
-    """Like `kernel`, for a routine that allocates nothing and can skip reference counts.
-
-    They are atomic, and cost as much as the arithmetic on a row of a hundred cells.
-    """
-    return _compile(function, _OPTIONS | {"_nrt": False, "forceinline": False})
+    return _compile(function, _OPTIONS | {"_nrt": True})
 
 
 def inlined(function: _Function) -> _Function:
-    """Like `lean`, and merged into its callers: for a short routine that runs on every row."""
-    return _compile(function, _OPTIONS | {"_nrt": False, "forceinline": True})
+    """Like `kernel`, for a routine that neither allocates nor returns an array.
+
+    It skips the atomic reference counts, which cost as much as the arithmetic on a short row.
+    """
+    return _compile(function, _OPTIONS | {"_nrt": False})
+
+
+lean = inlined
 
 
 def _compile(function: _Function, options: dict[str, Any]) -> _Function:

@@ -76,7 +76,7 @@ def robust_solve(
         elif round_ == 0 and _mostly_within(values, fit.fitted, _MILD_EXCESS * noise, fit.kept):
             level, annealing = _MILD_EXCESS * noise, True  # Common, and worth no median.
         else:
-            level = max(_median_level(values, fit.fitted, fit.probes), _CLEAR_EXCESS * noise)
+            level = max(median_level(values, fit.fitted, fit.probes), _CLEAR_EXCESS * noise)
             stalls += level > 0.8 * previous
             annealing, previous = stalls < 2, level
         if annealing and classify(values, fit.fitted, _ANNEALING_CUT * level, fit.kept):
@@ -96,9 +96,8 @@ def solve_kept(basis: Array, gram: Array, ridge: Array, values: Array, fit: Fit)
         value = values[j]
         masked[j] = value if kept[j] != 0 else zero
         n_dropped += kept[j] == 0
-    project(basis, masked, coefficients)
     if n_dropped > 2 + n_cells // 12:
-        weighted_gram(basis, kept, normal, masked)
+        weighted_gram(basis, kept, normal, fitted)
         gram, n_dropped = normal, 0
     for k in range(rank):
         for m in range(k + 1):
@@ -107,9 +106,13 @@ def solve_kept(basis: Array, gram: Array, ridge: Array, values: Array, fit: Fit)
     for _ in range(n_dropped):
         j = _next_dropped(kept, j)
         for k in range(rank):
+            coefficients[k] = basis[k, j]  # Borrowed, to make the column contiguous.
+        for k in range(rank):
+            along = np.conj(coefficients[k])
             for m in range(k + 1):
-                normal[k, m] -= np.conj(basis[k, j]) * basis[m, j]
+                normal[k, m] -= along * coefficients[m]
         j += 1
+    project(basis, masked, coefficients)
     cholesky(normal)
     cholesky_solve(normal, coefficients)
     combine(coefficients, basis, fitted)
@@ -144,7 +147,7 @@ def _mostly_within(values: Array, fitted: Array, level: float, kept: Array) -> b
 
 
 @inlined
-def _median_level(values: Array, fitted: Array, probes: Array) -> float:
+def median_level(values: Array, fitted: Array, probes: Array) -> float:
     """A robust deviation of the residuals, from the median of a few evenly spread cells."""
     real, n_cells = probes.dtype.type, len(values)
     count = j = 0

@@ -8,7 +8,7 @@ from driftspan.kernels.l1 import distance_floor, new_problem, reweigh, singular_
 from driftspan.kernels.linalg import double
 from driftspan.kernels.wide import aligned
 from driftspan.state import storable
-from driftspan.trackers._base import Tracker
+from driftspan.trackers._double import DoubleTracker
 from driftspan.trackers._l1_step import SCALARS, L1State, refine, solve, step_rows
 
 _AUTOMATIC_AGE_IN_WINDOWS = 3
@@ -17,7 +17,7 @@ _TILE_WIDTH = 1024
 
 
 @storable("trackers.L1Tracker")
-class L1Tracker(Tracker):
+class L1Tracker(DoubleTracker):
     """Iteratively reweighted L1-PCA of a small window, warm-started at each new sample.
 
     Each sample replaces the one that fits worst. Whole samples are weighted by 1/distance, so
@@ -107,15 +107,10 @@ class L1Tracker(Tracker):
         state.scalars["usual_distance"] = np.sqrt(max(np.median(squared), 0))
         return state
 
-    def _step(self, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool) -> None:
-        state = self._state
-        if X.dtype == state.tiles.dtype:
-            step_rows(state, X, low_rank, sparse, stats, learn)
-        else:
-            wide = np.zeros((2, *X.shape), state.tiles.dtype)
-            self._step(X.astype(wide.dtype), wide[0], wide[1], stats, learn)
-            low_rank[:] = wide[0]
-            sparse[:] = np.where(wide[1] != 0, X - low_rank, 0)
+    def _step_double(
+        self, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool
+    ) -> None:
+        step_rows(self._state, X, low_rank, sparse, stats, learn)
 
     def _factors(self) -> tuple[Array, Array]:
         basis = np.hstack(list(self._state.mixing @ self._state.tiles))

@@ -34,7 +34,7 @@ class RobustTracker(Tracker):
 
     Each row is regressed robustly on the basis, in units of each feature's own noise, and then
     learnt by recursive least squares. Time per row and memory are O(n_features × rank), plus a
-    window of the latest 64 rows (8 per component, if that is more), which is also the warm-up.
+    window of the latest 64 rows (6 per component, if that is more), which is also the warm-up.
 
     Parameters
     ----------
@@ -129,7 +129,7 @@ class RobustTracker(Tracker):
             check_count("random_state", self.random_state, 0)
 
     def _warmup_rows(self, n_features: int) -> int:
-        return max(64, 8 * (self.n_components or 0))
+        return max(64, 6 * (self.n_components or 0))
 
     def _start(self, rows: Array) -> RobustState:
         return _revision.start(
