@@ -68,7 +68,7 @@ class GRASTA(Baseline):
     warmup : int
         Train on this many rows first, in ten shuffled passes (100 for video).
     init : array of shape (n_components, n_features), optional
-        The starting basis. By default it is random.
+        The starting basis. By default the training rows' uncentred PCA, or else random.
     random_state : int or None
     """
 
@@ -105,7 +105,7 @@ class GRASTA(Baseline):
 
     def _start(self, rows: Array) -> GrastaState:
         rank, n_features = self.n_components, rows.shape[1]
-        basis = first_basis(rows[:0], rank, self.init, self.random_state)
+        basis = first_basis(rows, rank, self.init, self.random_state)
         scalars = np.zeros(1, _SCALARS)
         scalars["n_sampled"] = sample_size(self.subsample, rank, n_features)
         scalars["key"], scalars["count"] = sampling_key(self.random_state), _LEAST_COUNT

@@ -182,7 +182,7 @@ def _step_rows(
             gather(inverses, cells, packed_inverses)
         regress_features(
             design, inverses if whole else packed_inverses, coefficients, errors, weights,
-            scalars.forgetting, mean_power(gauge), tiles,
+            scalars.forgetting, mean_power(gauge) * _mean_weight(state), tiles,
         )  # fmt: skip
         if not whole:
             scatter(packed_inverses, cells, inverses)
@@ -201,6 +201,14 @@ def _log_density(state: OmogmfState, gaussian: int) -> tuple[float, float]:
     """a and b, where share · density = exp(a − b · error²) up to a common factor."""
     variance = state.variances[gaussian]
     return np.log(state.shares[gaussian] / np.sqrt(variance) + 1e-300), 0.5 / variance
+
+
+@inlined
+def _mean_weight(state: OmogmfState) -> float:
+    total = _LEAST_WEIGHT
+    for k in range(len(state.shares)):
+        total += 0.5 * state.shares[k] / state.variances[k]
+    return total
 
 
 @inlined

@@ -11,8 +11,8 @@ from driftspan.kernels.jit import kernel, lean
 from driftspan.kernels.wide import abs2
 
 # An inverse grows without bound in directions that the data leaves alone. Its trace, times the
-# coefficients' power, is held under this.
-LARGEST_GAIN = 1e9
+# coefficients' weighted power, is held under this.
+LARGEST_GAIN = 1e6
 _TILE = 256
 
 
