@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from driftspan.kernels.jit import lean
 from driftspan.monitor._gaussian import (
     expect,
     judge,
@@ -12,11 +13,10 @@ from driftspan.monitor._gaussian import (
     note_steps,
     refresh,
 )
-from driftspan.monitor._lean import entry_point
 from tests.monitor.plant import plant, with_gaps
 
 
-@entry_point
+@lean
 def step(model, fit, x, expected):
     n_hidden = judge(model, x, fit)
     distance = measure(model, fit)[0]

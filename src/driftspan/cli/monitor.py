@@ -19,7 +19,7 @@ def command(
     ] = None,
     accept_after: Annotated[
         int | None,
-        Option(metavar="ROWS", help="A change this long becomes the new normal. Default: 1000."),
+        Option(metavar="ROWS", help="A change this long becomes the new normal. Default: 1500."),
     ] = None,
     rank: Annotated[
         int | None,

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from driftspan._types import Array
+from driftspan.kernels.jit import lean
 from driftspan.monitor._detector import (
     FAST_SMOOTHING,
     ROWS_PER_SAMPLE,
@@ -15,13 +16,12 @@ from driftspan.monitor._detector import (
     weigh_evidence,
 )
 from driftspan.monitor._gaussian import forget, judge, learn, measure, note_steps, refresh
-from driftspan.monitor._lean import entry_point, inner
 from driftspan.monitor._threshold import record
 
 _RECENTRING_ROUNDS, _SPREADING_ROUNDS = 16, 12
 
 
-@entry_point
+@lean
 def accept_change(detector: Detector) -> None:
     """Make the current episode normal, changing the models no more than that takes.
 
@@ -57,15 +57,15 @@ def accept_change(detector: Detector) -> None:
             if spreading >= 0:
                 _learn_spread(detector, view, start, 2.0 ** (spreading + 1 - _SPREADING_ROUNDS))
         tolerated = tally["rate"] + (0.05 if spreading >= -1 else 0.0)
-        if _rescore(detector, start, end, np.False_) <= tolerated:
+        if _rescore(detector, start, end, False) <= tolerated:
             break
     clock["learnt"], clock["last_alarm"], clock["fast"], clock["slow"] = end, 0, 0, 0
     # If the rows still alarm then the threshold is too low, and alarms alone would never lift it.
-    if _rescore(detector, start, end, np.False_) > tolerated:
-        _rescore(detector, start, end, np.True_)
+    if _rescore(detector, start, end, False) > tolerated:
+        _rescore(detector, start, end, True)
 
 
-@inner
+@lean
 def _learn_spread(detector: Detector, view: int, start: int, portion: float) -> None:
     """Learn the rows from `start` on, with at most `portion` of the weight of the whole past."""
     model, fit, queue = detector.models[view], detector.fit, detector.queue
@@ -81,22 +81,24 @@ def _learn_spread(detector: Detector, view: int, start: int, portion: float) -> 
     refresh(model, ROWS_PER_SAMPLE[view], detector.fit)
 
 
-@inner
+@lean
 def _rescore(detector: Detector, start: int, end: int, count: bool) -> float:
     """The share of these queued rows that would alarm now; `count` records them as ordinary."""
     queue, level = detector.queue, detector.threshold.tally[0]["level"]
     score, n_alarms = 0.0, 0
     for row in range(start, end):
-        raw = _evidence_of(detector, np.int64(0), queue[0, row % queue.shape[1]])
-        averaged = _evidence_of(detector, np.int64(1), queue[1, row % queue.shape[1]])
+        raw = _evidence_of(detector, 0, queue[0, row % queue.shape[1]])
+        averaged = _evidence_of(detector, 1, queue[1, row % queue.shape[1]])
         score += FAST_SMOOTHING * (log_ratio(raw, averaged) - score)
         n_alarms += score > level
         if count:
-            record(detector.threshold, score, np.False_, np.False_)
+            record(detector.threshold, score, False, False)
     return n_alarms / (end - start)
 
 
-@inner
+@lean
 def _evidence_of(detector: Detector, view: int, x: Array) -> float:
     model, fit = detector.models[view], detector.fit
-    return weigh_evidence(model, fit, view, judge(model, x, fit), detector.surprise[view])[0]
+    return weigh_evidence(
+        model, fit, ROWS_PER_SAMPLE[view], judge(model, x, fit), detector.surprise[view]
+    )[0]

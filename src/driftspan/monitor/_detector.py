@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
+from driftspan.kernels.jit import inlined, lean
 from driftspan.monitor._gaussian import (
     Fit,
     Gaussian,
@@ -26,7 +27,6 @@ from driftspan.monitor._gaussian import (
     refresh_interval,
     sampled,
 )
-from driftspan.monitor._lean import entry_point, inlined, inner
 from driftspan.monitor._threshold import Threshold, fade, new_threshold, record, set_level
 from driftspan.state import storable
 
@@ -39,11 +39,11 @@ N_STATS = 4
 _MEMORY = (100_000.0, 3000.0)
 ROWS_PER_SAMPLE = (1.0, 4.0)
 _AVERAGING = 0.25
-_WANDER_RATE = 0.1
-FAST_SMOOTHING, _SLOW_SMOOTHING = 0.5, 0.04
+_WANDER_RATE = 0.16
+FAST_SMOOTHING, _SLOW_SMOOTHING = 0.55, 0.05
 _SUSPECT = 4.0**2
 _EPISODE_GAP = 3
-_SUSTAINED = 40
+_SUSTAINED = 50
 _ORDINARY, _UNUSUAL, _ALARMING, _FAULTY = range(4)
 _LONGEST_STRIDE = 5
 _LONGEST_DELAY = 1000
@@ -96,7 +96,7 @@ def forget_recent_rows(detector: Detector) -> None:
     detector.clock["fast"] = detector.clock["slow"] = 0
 
 
-@entry_point
+@lean
 def detect(
     detector: Detector,
     X: Array,
@@ -124,7 +124,7 @@ def detect(
             reach = min(3.0, 8 * tally["spread"] + 0.1)
             clock["slow"] += _SLOW_SMOOTHING * min(evidence - clock["slow"], reach)
             clock["slow"] = min(clock["slow"], max(clock["fast"], 0.0) + 0.75 * reach)
-            score = max(clock["fast"], clock["slow"], evidence - 2 * tally["spread"])
+            score = max(clock["fast"], clock["slow"], evidence - 1.5 * tally["spread"])
         row_stats[SCORE], row_stats[THRESHOLD] = score, tally["level"]
         for j in range(len(x)):
             blame[t, j] = math.sqrt(surprise[0, j] * surprise[1, j])
@@ -135,13 +135,13 @@ def detect(
 
 @inlined
 def weigh_evidence(
-    model: Gaussian, fit: Fit, view: int, n_hidden: int, surprise: Array
+    model: Gaussian, fit: Fit, rows_per_sample: float, n_hidden: int, surprise: Array
 ) -> tuple[float, int]:
     """A judged row's distance over that of an ordinary row, and `explain`'s count."""
     distance, usual = measure(model, fit)
     n, width = model.precision.shape
     # New rows lie further out than the rows that a covariance was estimated from.
-    honesty = 1 - min(0.75, min(usual, width) * ROWS_PER_SAMPLE[view] / heaviest(model))
+    honesty = 1 - min(0.75, min(usual, width) * rows_per_sample / heaviest(model))
     n_hidden = explain(model, fit, n_hidden, _SUSPECT, surprise)
     # One bad sensor is lost in the sum over many, so a cell beyond chance adds to it.
     chance, worst = (2 * math.log(n) + 16) / honesty, 0.0
@@ -152,7 +152,7 @@ def weigh_evidence(
     ), n_hidden
 
 
-@inner
+@lean
 def log_ratio(raw: float, averaged: float) -> float:
     return 0.5 * math.log((raw + 0.1) * (averaged + 0.1) / 1.1**2)
 
@@ -182,7 +182,7 @@ def _judge_row(
         inside += (z[j] - residual) ** 2
     stats[DISTANCE_OFF] = math.sqrt(off / max(n - n_missing, 1))
     stats[DISTANCE_IN] = math.sqrt(inside / max(n - n_missing, 1))
-    raw, n_hidden = weigh_evidence(model, fit, np.int64(0), n_missing, detector.surprise[0])
+    raw, n_hidden = weigh_evidence(model, fit, ROWS_PER_SAMPLE[0], n_missing, detector.surprise[0])
     expect(model, fit, n_hidden, expected)
 
     whole, presence = views[1], detector.presence
@@ -198,10 +198,10 @@ def _judge_row(
     model = detector.models[1]
     n_hidden = judge(model, views[1], fit)
     _follow_wander(model, fit, detector.slow_residual[1])
-    averaged, _ = weigh_evidence(model, fit, np.int64(1), n_hidden, detector.surprise[1])
+    averaged, _ = weigh_evidence(model, fit, ROWS_PER_SAMPLE[1], n_hidden, detector.surprise[1])
 
     # Once a large fault is over the average would trail it for long, so it is drawn after the row.
-    excess = averaged / (10 * max(raw, 1.0))
+    excess = averaged / (14 * max(raw, 1.0))
     if detector.clock[0]["rows"] >= WARMUP_ROWS and excess > 1:
         keep = 1 / math.sqrt(excess)
         for j in range(n):
@@ -244,6 +244,10 @@ def _learn_late(detector: Detector, score: float, empty: bool, accept_after: int
     kind = _UNUSUAL if clock["fast"] > 0.7 else _ORDINARY
     if in_episode:
         kind = _FAULTY if clock["episode_alarms"] >= _SUSTAINED else _ALARMING
+    if alarm and clock["episode_alarms"] == 3 * _SUSTAINED:
+        # By now its first rows are known to have been no mere burst either.
+        for row in range(max(clock["episode_start"], clock["learnt"]), now):
+            detector.queue_kind[row % length] = _FAULTY
     detector.queue_kind[slot], detector.queue_score[slot] = kind, score
     for view in range(2):
         for j in range(views.shape[1]):
@@ -277,7 +281,7 @@ def _learn_late(detector: Detector, score: float, empty: bool, accept_after: int
     return bool(lasting)
 
 
-@inner
+@lean
 def learn_queued(detector: Detector, row: int, copies: float) -> None:
     """Learn a row, lightly if it is far out, and barely if it lies in a sustained alarm."""
     fit, queue_wander = detector.fit, detector.queue_wander
@@ -299,7 +303,7 @@ def learn_queued(detector: Detector, row: int, copies: float) -> None:
             excess = max(distance / usual - 1, math.expm1(detector.queue_score[slot]) / 2, 1e-300)
             share = min(1.0, budget * alarming / excess)
         elif row >= WARMUP_ROWS:
-            limit = max(4 * usual, min(50 * usual, row))
+            limit = max(4 * usual, min(30 * usual, row))
             share, clip = min(1.0, limit / (distance + 1e-300)), _SUSPECT
         share *= copies
         learn(model, x, fit, n_hidden, share, clip)
@@ -316,7 +320,7 @@ def heaviest(model: Gaussian) -> float:
     return most
 
 
-@inner
+@lean
 def _undo_change_if_over(detector: Detector, x: Array, current: float) -> None:
     """Go back to the former level if the row is back there: the end of a fault is no new one."""
     clock, former, model = detector.clock[0], detector.former_mean, detector.models[0]
@@ -332,7 +336,7 @@ def _undo_change_if_over(detector: Detector, x: Array, current: float) -> None:
     clock["former_until"], clock["learnt"] = 0, clock["rows"]
 
 
-@inner
+@lean
 def _swap_means(detector: Detector) -> None:
     former = detector.former_mean
     for view in range(2):

@@ -75,12 +75,14 @@ class Monitor(Freezable):
 
     n_samples_seen_ = 0
     _stages: Stages | None = None
+    _checked: tuple[object, ...] = ()
+    _transient = ("_checked",)
 
     def __init__(
         self,
         false_alarm_rate: float = 0.01,
         *,
-        accept_after: int = 1000,
+        accept_after: int = 1500,
         n_components: int | None = None,
     ) -> None:
         self.false_alarm_rate = false_alarm_rate
@@ -104,15 +106,7 @@ class Monitor(Freezable):
             like, time = (type(x), {"index": x.index, "name": x.name}), time or x.name
         label = "" if time is None else str(time)
         if self._needs_no_conversion(x):
-            self._check_options()
-            stats, cells = np.empty((1, N_STATS)), np.empty((N_CELL_RESULTS, 1, len(x)))
-            ended: list[Event] = []
-            row = x.astype(np.float64)[None]
-            alarm = self._step(row, lambda _: label, stats, cells, ended)
-            events = self._events.collect(ended, self.n_samples_seen_)
-            return MonitorResult(
-                stats[0], alarm[0], cells[:, 0].astype(x.dtype, copy=False), events
-            )
+            return self._update_array(x, label)
         whole = self.track(one_row(x), times=[label] if label or like else None)
         return MonitorResult(
             whole._stats[0], whole.alarm[0], whole._cells[:, 0], whole.events, like
@@ -167,11 +161,24 @@ class Monitor(Freezable):
             judge.n_samples_seen_, judge._events.open = 0, {}
         return judge.track(X, times=times)
 
+    def _update_array(self, x: Array, label: str) -> MonitorResult:
+        self._check_options()
+        stats, cells = np.empty((1, N_STATS)), np.empty((N_CELL_RESULTS, 1, len(x)))
+        events: list[Event] = []
+        alarm = self._step(x.astype(np.float64)[None], lambda _: label, stats, cells, events)
+        if self._events.open:
+            self._events.collect(events, self.n_samples_seen_)
+        return MonitorResult(stats[0], alarm[0], cells[:, 0].astype(x.dtype, copy=False), events)
+
     def _check_options(self) -> None:
+        options = (self.false_alarm_rate, self.accept_after, self.n_components)
+        if options == self._checked:
+            return
         check_number("false_alarm_rate", self.false_alarm_rate, 0, 0.25, "(]")
         check_count("accept_after", self.accept_after, 10)
         if self.n_components is not None:
             check_count("n_components", self.n_components)
+        self._checked = options
 
     def _needs_no_conversion(self, x: Any) -> bool:
         """Whether a single row can skip the general checks, which cost more than the step."""

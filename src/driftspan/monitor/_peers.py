@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
+from driftspan.kernels.jit import lean
 from driftspan.monitor._gaussian import (
     Fit,
     Gaussian,
@@ -22,7 +23,6 @@ from driftspan.monitor._gaussian import (
     refresh_interval,
     sampled,
 )
-from driftspan.monitor._lean import entry_point
 from driftspan.state import storable
 
 _MEMORY = 300.0
@@ -52,7 +52,7 @@ def new_peers(n: int) -> Peers:
     return Peers(model, new_fit(model), np.zeros(1, _CLOCK), np.zeros(n))
 
 
-@entry_point
+@lean
 def consult_peers(peers: Peers, X: Array, learning: bool, opinion: Array) -> None:
     """Fill `opinion` with each cell's expected value, given the rest of its row."""
     model, fit, clock = peers.model, peers.fit, peers.clock[0]

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
+from driftspan.kernels.jit import inlined, lean
 from driftspan.kernels.linalg import cholesky, cholesky_solve
-from driftspan.monitor._lean import entry_point, inlined, inner
 from driftspan.monitor._peers import ATTENTION_ROWS
 from driftspan.state import storable
 
@@ -26,7 +26,7 @@ _OF_OPINION = (0.0, 1.0, 0.0, 0.0, -1.0, -1.0)
 _N_LAGS = 6  # Gaps of 1, 2, 4 … 32 rows.
 _HISTORY = 1 << (_N_LAGS - 1)
 _MEMORY = 1000.0
-_YOUNG = 2000
+_YOUNG, _YOUNG_CELLS = 2000, 500_000
 _IDLE_STRIDE = 5
 _SPIKE = 6.5  # Mean absolute errors, which is 5 deviations of a Gaussian.
 
@@ -78,7 +78,7 @@ def forget_readings(repairer: Repairer) -> None:
     repairer.anchor[:] = repairer.last_odd[:] = np.nan
 
 
-@entry_point
+@lean
 def repair(
     repairer: Repairer, X: Array, opinion: Array, learning: bool, filled: Array, cleaned: Array
 ) -> None:
@@ -100,9 +100,10 @@ def repair(
         idle = now - clock["last_gap"] >= ATTENTION_ROWS
         if learning and not (idle and now % _IDLE_STRIDE):
             clock["trained"] += 1
+            young = now < min(_YOUNG, _YOUNG_CELLS // len(x))
             # The lengths of gap take turns once there is plenty to learn from.
             for lag in range(_N_LAGS):
-                if now < _YOUNG or lag == clock["trained"] % _N_LAGS:
+                if young or lag == clock["trained"] % _N_LAGS:
                     _train(repairer, lag, history[(now - (1 << lag)) % _HISTORY], x, row_opinion)
             fresh = clock["trained"] - clock["solved"]
             if fresh >= max(8, min(256, now // 8)):
@@ -162,7 +163,7 @@ def _replace(repairer: Repairer, x: Array, opinion: Array, filled: Array, cleane
         filled[j] = guess if math.isnan(value) else value
 
 
-@inner
+@lean
 def _corrections(anchor: Array, opinion: Array, terms: Array) -> None:
     """The steps from the anchor's reading to six simple predictions."""
     for j in range(len(opinion)):
@@ -177,7 +178,7 @@ def _corrections(anchor: Array, opinion: Array, terms: Array) -> None:
             terms[k, j] = opinion[j] + anchor[k, j] - anchor[_READING, j]
 
 
-@inner
+@lean
 def _train(repairer: Repairer, lag: int, anchor: Array, x: Array, opinion: Array) -> None:
     """Add a row to the normal equations of one length of gap, reweighted by its error."""
     terms, normal, weights = repairer.terms, repairer.normal, repairer.weights
@@ -205,7 +206,7 @@ def _train(repairer: Repairer, lag: int, anchor: Array, x: Array, opinion: Array
                 normal[lag, k, m, j] += share[j] * terms[k, j] * terms[m, j]
 
 
-@inner
+@lean
 def _solve(repairer: Repairer, keep: float) -> None:
     normal, weights = repairer.normal, repairer.weights
     matrix, vector = repairer.system[:_N_TERMS], repairer.system[_N_TERMS]

@@ -1,7 +1,6 @@
 """The stages that a block of rows passes through, for narrow tables and for wide ones."""
 
 import copy
-import warnings
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Self
 
@@ -183,8 +182,13 @@ def _residuals(X: Array, fit: Array, previous: Array) -> Array:
 
 def without_wild_cells(rows: Array) -> Array:
     """Hide the cells far outside their column's bulk: nothing else guards the first rows."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "All-NaN", RuntimeWarning)
-        distance = np.abs(rows - np.nanmedian(rows, axis=0))
-        bulk = np.nanquantile(distance, 0.75, axis=0)
+    distance = np.abs(rows - _quantile(rows, 0.5))
+    bulk = _quantile(distance, 0.75)
     return np.where((distance > _WILD * bulk) & (bulk > 0), np.nan, rows)
+
+
+def _quantile(rows: Array, share: float) -> Array:
+    """Of each column, without its NaN; `np.nanquantile` would loop over the columns in Python."""
+    count = np.count_nonzero(~np.isnan(rows), axis=0)
+    position = (share * np.maximum(count - 1, 0)).round().astype(np.intp)
+    return np.take_along_axis(np.sort(rows, axis=0), position[None], axis=0)
