@@ -244,6 +244,12 @@ def test_text_passes_through_whole(read, monkeypatch):
     assert read(frame.write_csv())[1].labels["^.*$"].to_list() == notes
 
 
+def test_a_pipe_warns_of_numbers_in_a_column_that_began_as_text(read, caplog):
+    layout = read("a,b,c\n1,ERR,soon\n2,3,4\n", pipe=True)[0]
+    assert (layout.sensors, layout.left_out) == (["a", "b"], {"c": "text in the first row"})
+    assert "--sensor" in caplog.text
+
+
 def test_repeated_names_are_numbered(read):
     assert read(export(20, header=("time", "a", "a", "a_2")))[0].sensors == ["a", "a_3", "a_2"]
 

@@ -4,6 +4,8 @@ import errno
 import json
 import os
 import signal
+import threading
+import time
 import zipfile
 from pathlib import Path
 
@@ -109,6 +111,27 @@ def test_a_pipe_resumes_the_model_and_adds_to_its_results(cli):
         "differ" in cli("track", "-", "-o", "out", *OPTIONS, stdin=other_columns, status=2).stderr
     )
     assert ds.load("state").n_samples_seen_ == 400
+
+
+def test_a_silent_pipe_is_still_saved(cli):
+    os.mkfifo("pipe")
+    seen = []
+
+    def write_then_wait():
+        with Path("pipe").open("w") as pipe:
+            pipe.write(sample(90).write_csv())
+            pipe.flush()
+            for _ in range(1200):
+                time.sleep(0.05)
+                if Path("state").exists() and ds.load("state").n_samples_seen_ == 90:
+                    seen.append(True)
+                    break
+
+    writer = threading.Thread(target=write_then_wait)
+    writer.start()
+    cli("track", "pipe", "--state", "state", "--checkpoint-seconds", 0.5)
+    writer.join()
+    assert seen
 
 
 def test_a_model_from_python_can_be_frozen(cli):

@@ -1,7 +1,6 @@
 """A pipe that interleaves devices: one model for each, all in this process."""
 
 import logging
-import time
 from contextlib import ExitStack
 
 from driftspan._types import Array
@@ -14,6 +13,7 @@ from driftspan.jobs._runner import Run
 from driftspan.jobs._signals import Signals
 from driftspan.jobs._stream_index import MakeJob, Outcome, saved_sensors, settings_for
 from driftspan.jobs._table_summary import columns_note
+from driftspan.jobs._timer import feed_all
 from driftspan.jobs.table import TableJob, print_lines
 
 _log = logging.getLogger("driftspan")
@@ -28,8 +28,7 @@ def run_live_streams(
     with ExitStack() as stack, Signals() as signals:
         fleet = _Fleet(make_job, layout, by, settings, stack)
         try:
-            for block in signals.until_stopped(pipe.blocks()):
-                fleet.feed(block)
+            feed_all(signals.until_stopped(pipe.blocks()), fleet.feed, fleet.checkpoint, settings)
         except InputError:
             fleet.finish()
             raise
@@ -49,7 +48,6 @@ class _Fleet:
         self._failed: dict[str, Outcome] = {}
         self._taken: dict[str, str] = {}
         self._answers: list[bytes] = []
-        self._swept_at = time.monotonic()
 
     def feed(self, block: Block) -> None:
         lines = [b""] * len(block)
@@ -60,11 +58,10 @@ class _Fleet:
                 for row, line in zip(rows, answers.split(b"\n"), strict=False):
                     lines[row] = line + b"\n"
         print_lines(b"".join(lines))
-        # A device that has fallen silent still needs its last rows saved.
-        if time.monotonic() - self._swept_at >= self._settings.checkpoint_seconds:
-            for _, run in self._running.values():
-                run.checkpoint_if_due()
-            self._swept_at = time.monotonic()
+
+    def checkpoint(self) -> None:
+        for _, run in self._running.values():
+            run.checkpoint_if_due()
 
     def finish(self) -> list[Outcome]:
         outcomes = dict(self._failed)

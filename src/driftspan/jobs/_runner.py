@@ -34,6 +34,7 @@ from driftspan.io.parts import Parts
 from driftspan.jobs import _folder
 from driftspan.jobs._job import Job, Settings, Summary
 from driftspan.jobs._signals import Interrupted, Signals
+from driftspan.jobs._timer import feed_all
 from driftspan.report import Page
 from driftspan.state import load_with_notes, save
 
@@ -47,14 +48,17 @@ def run_job(job: Job[Any], settings: Settings, progress: Progress | None = None)
 
     `progress` receives the number of samples done and, if known, their share of the input.
     """
+
+    def feed(block: Any) -> None:
+        run.feed(block)
+        if progress:
+            progress(job.position, job.fraction())
+
     with Run(job, settings) as run:
         blocks = run.start()
         with Signals(patient=job.live or settings.state is not None) as signals:
             try:
-                for block in signals.until_stopped(blocks):
-                    run.feed(block)
-                    if progress:
-                        progress(job.position, job.fraction())
+                feed_all(signals.until_stopped(blocks), feed, run.checkpoint_if_due, settings)
             except InputError:
                 if (job.live or job.keeps_partial_results) and run.has_news:
                     run.finish()
@@ -120,6 +124,8 @@ class Run:
         """Step through one block, and save a checkpoint if one is due."""
         if not len(block):
             return
+        # If the step fails halfway, the model and its results disagree and must not be saved.
+        self._is_unsaved = False
         self.job.step(block)
         self._consume(block)
         self.has_news = self._is_unsaved = True

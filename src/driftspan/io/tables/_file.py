@@ -15,7 +15,7 @@ from python_calamine import CalamineError
 from driftspan.errors import InputError, check_choice
 from driftspan.io.tables._delimited import DelimitedReader
 from driftspan.io.tables._jsonl import JsonLinesReader
-from driftspan.io.tables._roles import find_layout, without_totals
+from driftspan.io.tables._roles import find_layout, warn_of_late_numbers, without_totals
 from driftspan.io.tables._text import Text
 from driftspan.io.tables._typed import NpyReader, ParquetReader
 from driftspan.io.tables._types import Block, Layout, Reader, TableOptions
@@ -66,6 +66,8 @@ class TableFile:
             self._text.release()
         with explaining_damage(self.name):
             for block in self._reader.read(self._layout.sensors, list(self._layout.left_out)):
+                if self.live:
+                    warn_of_late_numbers(block, self._layout)
                 if kept := without_totals(block, self._layout):
                     yield kept
 

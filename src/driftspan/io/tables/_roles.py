@@ -1,6 +1,7 @@
 """Decide which columns are sensors."""
 
 import difflib
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import closing
@@ -77,6 +78,18 @@ def without_totals(block: Block, layout: Layout) -> Block:
         where = f"{layout.format.place} {block.lines[is_total][0]}"
         layout.notes.append(f"{_TOTALS_NOTE}, the first at {where}.")
     return block[np.flatnonzero(~is_total)]
+
+
+def warn_of_late_numbers(block: Block, layout: Layout) -> None:
+    """Say so if a column that a pipe's first row made text goes on with numbers."""
+    for name, role in layout.left_out.items():
+        if role == TEXT and block.labels[name].cast(pl.Float64, strict=False).is_finite().any():
+            layout.left_out[name] = "text in the first row"
+            layout.notes.append(
+                f"The column {name!r} began with text and is left out, but it holds numbers. "
+                "If it is a sensor, name it with --sensor."
+            )
+            logging.getLogger("driftspan").warning(layout.notes[-1])
 
 
 def _named(reader: Reader, option: str, names: Sequence[str]) -> Sequence[str]:
