@@ -110,6 +110,8 @@ def load_with_notes(path: str | os.PathLike[str]) -> tuple[Any, Any]:
     with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
+                if archive.testzip():
+                    raise ValueError("wrong checksum")
                 header = json.loads(archive.read("header.json"))
                 if header["format"] != "driftspan" or "kind" not in header["model"]:
                     raise ValueError("foreign header")

@@ -56,10 +56,6 @@ NOTHING, UPKEEP, RESTART, GROW, SHRINK = range(5)
 
 SCALARS = np.dtype(
     [
-        ("center", np.bool_),
-        ("chooses_rank", np.bool_),
-        ("chooses_memory", np.bool_),
-        ("subsampling", np.bool_),
         ("decay", np.float64),  # per row, from the half-life
         ("memory", np.float64),  # rows that the basis rests on
         ("horizon", np.float64),  # rows that `momentum` rests on
@@ -83,8 +79,11 @@ SCALARS = np.dtype(
         ("stored", np.int64),  # rows ever put in the window
         ("block_rows", np.int64),  # rows since the last upkeep
         ("block_length", np.int64),
-    ],
-    align=True,
+        ("center", np.bool_),
+        ("chooses_rank", np.bool_),
+        ("chooses_memory", np.bool_),
+        ("subsampling", np.bool_),
+    ]
 )
 
 
