@@ -299,7 +299,10 @@ def learn_queued(detector: Detector, row: int, copies: float) -> None:
         if kind >= _ALARMING:
             # The budget is tied to the threshold, so that the same fault would alarm again.
             # A high threshold means that bursts are the stream's habit, and those must be learnt.
-            budget, clip = (0.5, 1.0) if faulty else (min(0.5 + 4 * alarming, 30.0), 4.0)
+            budget, clip = min(0.5 + 4 * alarming, 30.0), 4.0
+            if faulty:
+                # For a young model, a sustained alarm is often a range that it has yet to see.
+                budget, clip = max(0.1, min(0.5, 500 / row)), 1.0
             excess = max(distance / usual - 1, math.expm1(detector.queue_score[slot]) / 2, 1e-300)
             share = min(1.0, budget * alarming / excess)
         elif row >= WARMUP_ROWS:

@@ -57,7 +57,8 @@ def fill_monitor_report(
             + "Severity is the score's excess over the threshold, summed over the event.",
         )
         rows = [_event_row(number, event) for number, event in enumerate(top, 1)]
-        page.table(list(rows[0]), [list(row.values()) for row in rows])
+        columns = [name for name in rows[0] if any(row[name] != "" for row in rows)]
+        page.table(columns, [[row[name] for name in columns] for row in rows])
         page.heading(
             "Close-ups", "What each sensor read, and what the others implied it should read."
         )
@@ -146,7 +147,7 @@ def _event_row(number: int, event: dict[str, Any]) -> dict[str, object]:
     return {
         "#": number,
         "Kind": event["kind"] + ", ongoing" * event["ongoing"],
-        "Start": event["start_time"][:40] or None,
+        "Start": event["start_time"][:40],
         "Row": event["start"],
         "Length": event["end"] - event["start"] + 1,
         "Severity": float(f"{event['severity']:.3g}"),
