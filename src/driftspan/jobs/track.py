@@ -95,7 +95,7 @@ class TrackJob(TableJob):
         worst = tally.get("worst", [])
         bar = worst[-1]["score"] if len(worst) == _WORST_ROWS else -np.inf
         above = np.flatnonzero(score > bar)
-        scale = np.asarray(getattr(self.model, "noise_scale_", 1.0) if len(above) else 1.0)
+        scale = self._noise_scale() if len(above) else np.ones(1)
         for row in above[np.argsort(-score[above], kind="stable")[:_WORST_ROWS]].tolist():
             worst.append(self._describe_row(block, answers, row, scale) | {"row": first_row + row})
         tally["worst"] = sorted(worst, key=lambda row: (-row["score"], row["row"]))[:_WORST_ROWS]
@@ -123,7 +123,16 @@ class TrackJob(TableJob):
         return summary | super().summarize()
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
-        fill_track_report(page, summary, self.tally, *self.model.principal_axes())
+        axes, variances = self.model.principal_axes()
+        # In raw units, the sensor with the largest numbers would fill the picture.
+        axes = axes / self._noise_scale()
+        axes /= np.linalg.norm(axes, axis=1, keepdims=True)
+        fill_track_report(page, summary, self.tally, axes, variances)
+
+    def _noise_scale(self) -> Array:
+        """Each sensor's noise, or 1 where the tracker does not know it."""
+        scale = np.asarray(getattr(self.model, "noise_scale_", 1.0))
+        return np.where(scale > 0, scale, 1)
 
     def _describe_row(
         self, block: Block, answers: Answers, row: int, scale: Array
@@ -131,7 +140,7 @@ class TrackJob(TableJob):
         seen, expected = block.values[row], answers.cells["low_rank"][row]
         rejected = answers.cells["sparse"][row] != 0
         # Sensors differ in units, so each residual is set against that sensor's noise.
-        distance = np.nan_to_num(np.abs(seen - expected) / np.where(scale > 0, scale, 1), nan=-1)
+        distance = np.nan_to_num(np.abs(seen - expected) / scale, nan=-1)
         ranked = np.lexsort((-distance, ~rejected))[:_BLAMED_SENSORS]
         blamed = ranked[rejected[ranked]] if rejected.any() else ranked[:1]
         return {

@@ -55,7 +55,8 @@ def fill_track_report(
     page.heading(
         "Components",
         "The final subspace, as axes sorted by their share of the variance inside it. "
-        "Sensors of one colour move together, and opposite colours move against each other.",
+        "Sensors of one colour move together, and opposite colours move against each other. "
+        "If the tracker knows each sensor's noise, the weights are relative to it.",
     )
     shown = min(len(axes), _MOST_AXES)
     with page.plot("Weight of each sensor in each component", 1.7 + 0.25 * shown) as plot:
