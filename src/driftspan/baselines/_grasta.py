@@ -8,7 +8,7 @@ from driftspan._types import Array
 from driftspan.baselines._base import Baseline, sample_size, sampling_key
 from driftspan.errors import check_count, check_number
 from driftspan.kernels.geodesic import keep_orthonormal, turn
-from driftspan.kernels.jit import inlined, kernel, lean
+from driftspan.kernels.jit import inlined, kernel
 from driftspan.kernels.linalg import cholesky_solve
 from driftspan.kernels.observed import Packed, least_squares, new_packed, pack, squared_norm
 from driftspan.kernels.regression import REJECTION_CUT, median_level
@@ -172,7 +172,7 @@ def _n_rounds(state: GrastaState) -> int:
     )
 
 
-@lean
+@inlined
 def _fit_l1(
     design: Array, values: Array, n_rounds: int, dual: Array, scratch: Array, packed: Packed
 ) -> None:
@@ -201,7 +201,7 @@ def _fit_l1(
         cut = next_cut
 
 
-@lean
+@inlined
 def _reject(x: Array, fitted: Array, sparse: Array, probes: Array) -> None:
     cut = REJECTION_CUT * median_level(x, fitted, probes)
     for j in range(len(x)):

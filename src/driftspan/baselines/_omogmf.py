@@ -8,7 +8,7 @@ from driftspan._types import Array
 from driftspan.baselines._base import Baseline, sample_size, sampling_key
 from driftspan.baselines._recursive import lower_triangles, new_tiles, regress_features
 from driftspan.errors import check_count, check_number
-from driftspan.kernels.jit import inlined, kernel, lean
+from driftspan.kernels.jit import inlined, kernel
 from driftspan.kernels.linalg import polar
 from driftspan.kernels.observed import gather, least_squares, new_packed, pack, scatter
 from driftspan.kernels.wide import combine
@@ -189,7 +189,7 @@ def _step_rows(
             scatter(design, cells, basis)
 
 
-@lean
+@inlined
 def _find_errors(coefficients: Array, design: Array, values: Array, errors: Array) -> None:
     combine(coefficients, design, errors)
     for j in range(len(errors)):
@@ -223,7 +223,7 @@ def _decay(exponent: float) -> float:
     return value if exponent < 40 else 0.0
 
 
-@lean
+@inlined
 def _expect(
     state: OmogmfState, errors: Array, memberships: Array, weights: Array, scratch: Array
 ) -> None:

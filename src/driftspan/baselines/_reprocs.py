@@ -102,7 +102,7 @@ def _add_directions(state: ReprocsState, highest_rank: int) -> ReprocsState:
     outside = recent - recent @ settled.T @ settled
     energies, mixes = np.linalg.eigh(outside @ outside.T)
     least = max(len(recent) * scalars["least_variance"], _NEGLIGIBLE * np.vdot(recent, recent))
-    n_new = min(room, np.sum(energies > least))
+    n_new = min(int(room), int(np.sum(energies > least)))
     if n_new == 0:
         scalars["n_estimates"] = scalars["n_steady"] = 0
         return state

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel, lean
+from driftspan.kernels.jit import inlined, kernel
 from driftspan.kernels.observed import Packed, least_squares, new_packed, squared_norm
 from driftspan.kernels.wide import combine, project
 from driftspan.state import storable
@@ -95,7 +95,7 @@ def _predict_support(supports: Array, costs: Array) -> int:
     return n_last if steady else 0
 
 
-@lean
+@inlined
 def _minimise_l1(
     basis: Array, row: Array, costs: Array, radius: float, s: Array, wide: Array, short: Array
 ) -> None:
@@ -147,7 +147,7 @@ def _cut_for_largest(values: Array, count: int) -> float:
     return float(high)
 
 
-@lean
+@inlined
 def _fit_without(
     basis: Array,
     row: Array,

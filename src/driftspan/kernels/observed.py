@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel, lean
+from driftspan.kernels.jit import inlined, kernel
 from driftspan.kernels.linalg import cholesky, cholesky_solve
 from driftspan.kernels.wide import abs2, project, weighted_gram
 
@@ -42,7 +42,7 @@ def new_packed(basis: Array, n_cells: int) -> Packed:
     )
 
 
-@lean
+@inlined
 def sample_cells(n_features: int, key: int, cells: Array) -> None:
     """Draw one cell from each of `len(cells)` equal stretches of a row.
 
@@ -57,7 +57,7 @@ def sample_cells(n_features: int, key: int, cells: Array) -> None:
         cells[i] = first + (np.int64(bits >> np.uint64(33)) * (last - first) >> 31)
 
 
-@lean
+@inlined
 def pack(x: Array, basis: Array, key: int, packed: Packed) -> int:
     """Pack a row's finite cells, from a sample if `packed` is narrower, and count them.
 
@@ -106,7 +106,7 @@ def scatter(source: Array, cells: Array, target: Array) -> None:
             target[k, cells[i]] = source[k, i]
 
 
-@lean
+@inlined
 def least_squares(design: Array, values: Array, ridge: float, packed: Packed) -> None:
     """Fit `values ≈ packed.coefficients @ design` under `packed.weights`.
 

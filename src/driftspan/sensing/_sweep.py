@@ -10,7 +10,7 @@ from driftspan.state import storable
 
 _FIRST_DOUBT = 1e10
 _LEAST_REVIEW_INTERVAL = 8
-_WORTHWHILE_GAIN = 1.3
+_WORTHWHILE_GAIN, _CAUTION = 1.3, 3
 # An anchor direction is blind if it carries this share of what some cell leaves unexplained.
 _BLIND_SHARE, _NEGLIGIBLE = 1e-3, 1e-6
 
@@ -76,6 +76,7 @@ class Sweep:
             covariance=np.zeros((rank, rank)),
             scalars=np.array([(FIRST_DRIFT, 0, 0, 0, 0, 0)], SCALARS),
         )
+        self.anchored_at = 0
         self.review_at = max(n_groups + n_groups // 2, 2 * rank)
 
     def _replace_blind_anchors(self) -> bool:
@@ -83,7 +84,9 @@ class Sweep:
         state = self.state
         encoder = np.linalg.pinv(state.decoder)
         covariance = encoder @ state.covariance @ encoder.T
-        energies, missed = np.linalg.eigvalsh(covariance), state.unexplained.max()
+        energies = np.linalg.eigvalsh(covariance)
+        # What new anchors could expect to see: random dense rows get the average.
+        missed = state.unexplained.mean() if self.dense else state.unexplained.max()
         n_blind = np.sum(energies < _BLIND_SHARE * missed)
         if n_blind == 0 or missed <= _NEGLIGIBLE * energies[-1]:
             return False
@@ -98,7 +101,9 @@ class Sweep:
     def _improve_anchors(self) -> None:
         """Anchor on the estimate, and carry what has been learnt into its coordinates."""
         state, scalars = self.state, self.state.scalars[0]
-        if scalars["clock"] < (self.rank + 0.5) * self.n_groups - 1 or not state.covariance.any():
+        # Anchors chosen from a half-learnt estimate would favour its errors, and feed them.
+        age = scalars["clock"] - self.anchored_at
+        if age < (self.rank + 0.5) * self.n_groups - 1 or not state.covariance.any():
             return
         basis = polar(state.basis)
         anchors = basis if self.dense else strongest_columns(basis)
@@ -109,8 +114,9 @@ class Sweep:
         stretch = state.basis @ basis.T
         shrink = np.linalg.pinv(stretch)
         covariance = stretch.T @ state.covariance @ stretch
-        # What was read through noisier anchors counts for less from now on.
-        discount = (1 + former) / (1 + amplification)
+        # What was read through noisier anchors counts for less from now on; much less, since
+        # that noise also biases the regression.
+        discount = ((1 + former) / (1 + amplification)) ** _CAUTION
         discount *= np.trace(covariance) / np.trace(state.covariance)
         doubts = discount * (shrink @ state.doubts @ shrink.T)
         doubts /= np.maximum(np.abs(doubts).max(axis=(1, 2), keepdims=True) / _FIRST_DOUBT, 1)
@@ -119,6 +125,8 @@ class Sweep:
         state.decoder[:] = np.linalg.inv(self._view(anchors, basis))
         state.trend[:] = state.unexplained[:] = 0
         scalars["amplification"], self.anchors = amplification, anchors
+        scalars["drift"] = max(scalars["drift"], FIRST_DRIFT)
+        self.anchored_at = int(scalars["clock"])
 
     def _view(self, anchors: Array, basis: Array) -> Array:
         """The matrix that takes a sample's coefficients to its anchor measurements."""
@@ -143,5 +151,7 @@ def selection(cells: Array, width: int, above: Array | None = None) -> sparse.cs
     if above is not None:
         values = np.concatenate([above.ravel(), values])
         columns = np.concatenate([np.arange(width, dtype=np.int32)] * len(above) + [columns])
-        starts = np.concatenate([np.arange(0, above.size, width, np.int32), above.size + starts])
+        starts = np.concatenate(
+            [np.arange(0, above.size, width, dtype=np.int32), above.size + starts]
+        )
     return sparse.csr_array((values, columns, starts), shape=(len(starts) - 1, width))

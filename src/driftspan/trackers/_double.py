@@ -35,7 +35,7 @@ class GaugedTracker(DoubleTracker):
     """A tracker whose state has a working `basis` and a `gauge`."""
 
     def _begin(self, n_features: int, dtype: np.dtype) -> None:
-        if np.iscomplexobj(getattr(self, "init", None)) and dtype.kind != "c":
+        if np.iscomplexobj(getattr(self, "init", 0)) and dtype.kind != "c":
             raise InputError("init is complex, but the data is real. Pass a real basis.")
         super()._begin(n_features, dtype)
 

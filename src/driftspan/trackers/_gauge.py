@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, lean
+from driftspan.kernels.jit import inlined
 from driftspan.kernels.linalg import cholesky, cholesky_solve, copy_into
 from driftspan.kernels.running import step_quantile, update_covariance
 from driftspan.kernels.wide import abs2
@@ -47,7 +47,7 @@ def mean_power(gauge: Gauge) -> float:
     return total
 
 
-@lean
+@inlined
 def assess(
     gauge: Gauge,
     x: Array,

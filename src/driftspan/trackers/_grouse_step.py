@@ -6,7 +6,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.geodesic import keep_orthonormal, turn
-from driftspan.kernels.jit import inlined, kernel, lean
+from driftspan.kernels.jit import inlined, kernel
 from driftspan.kernels.observed import Packed, least_squares, new_packed, pack, squared_norm
 from driftspan.kernels.wide import abs2, combine, project
 from driftspan.state import storable
@@ -96,7 +96,7 @@ def fit_measurements(
     return learn
 
 
-@lean
+@inlined
 def descend(
     state: GrouseState,
     coefficients: Array,
