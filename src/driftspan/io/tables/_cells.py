@@ -75,7 +75,7 @@ def kind_of(cell: str) -> Kind:
     """Classify a stripped cell before the decimal mark is known."""
     if cell.lower() in MISSING_WORDS:
         return Kind.MISSING
-    if _number(cell, "either") is not None:
+    if _PLAIN.fullmatch(cell) or _number(cell, "either") is not None:
         return Kind.NUMBER
     return Kind.TIME if len(cell) <= _LONGEST_VALUE and _TIME.match(cell) else Kind.TEXT
 

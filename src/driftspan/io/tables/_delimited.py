@@ -130,9 +130,13 @@ class DelimitedReader(Reader):
         block = next(self.read([], self.names), None)
         if block is None:
             return None
-        sample = block[: 1 if self._text.live else max(20, 100_000 // len(self.names))]
+        sample = block[: 1 if self._text.live else max(4, 20_000 // len(self.names))]
         ignored = {*self.options.ignore, *self.options.time, self.options.by}
-        return find_decimal(stack([c for name, c in sample.labels.items() if name not in ignored]))
+        for rows in (sample,) if self._text.live else (sample, block):
+            cells = stack([column for name, column in rows.labels.items() if name not in ignored])
+            if decimal := find_decimal(cells):
+                return decimal
+        return None
 
     def _parse_regular(
         self, text: str, line: int, sensors: list[str], labels: list[str]

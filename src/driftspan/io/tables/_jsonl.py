@@ -13,7 +13,7 @@ from driftspan.io.tables._text import Text
 from driftspan.io.tables._types import Block, Format, Reader, TableOptions, block_rows, line_range
 
 _FEW_ROWS = 40
-_HEAD_CELLS = 100_000
+_HEAD_CELLS = 40_000
 
 
 class _Number(str):
