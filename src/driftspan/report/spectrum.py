@@ -1,0 +1,72 @@
+"""The report of `driftspan spectrum`."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.report._page import BLUE, GREEN, RED, Page
+from driftspan.report._timeline import Timeline
+from driftspan.report.tables import add_input_section
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LISTED_RECEIVERS = 15
+
+
+def fill_spectrum_report(
+    page: Page, summary: dict[str, Any], tally: dict[str, Any], receivers: dict[str, Any]
+) -> None:
+    """`receivers` holds the columns of receivers.csv."""
+    series, first = {k: Timeline(v) for k, v in tally["series"].items()}, tally["first_row"]
+    page.facts(
+        {
+            "Slots": summary["rows"],
+            "Busy": summary["busy_slots"],
+            "Undecided": summary["undecided_slots"],
+            "Receivers": len(receivers["receiver"]),
+            "Forged reports": summary["forged_reports"],
+        }
+    )
+    page.heading("The transmitter", "The band around the power is one standard deviation.")
+    layout: dict[str, Any] = {"nrows": 3, "sharex": True, "height_ratios": [4, 1, 2]}
+    with page.plot("Power, occupancy and forgeries over time", 4.4, **layout) as plots:
+        plot_power(plots[0], series["power_db"], series["power_uncertainty_db"], first)
+        rows = first + series["busy"].starts
+        plots[1].fill_between(rows, series["busy"].high, step="post", color=GREEN, linewidth=0)
+        plots[1].set(ylabel="busy", yticks=[], ylim=(0, 1))
+        series["n_forged"].plot(plots[2], first, color=RED).set(ylabel="forged", ylim=(0, None))
+
+    page.heading(
+        "The receivers",
+        "Trust is the recent share of honest reports, lowered for a receiver that reads further "
+        "from its distance than shadowing can explain. The least trusted are listed.",
+    )
+    with page.plot("Trust against shadowing") as axes:
+        plot_trust(axes, receivers["shadowing_db"], receivers["trust"])
+    order = np.argsort(receivers["trust"], kind="stable")[:_LISTED_RECEIVERS]
+    page.table(
+        ["Receiver", "Distance (m)", "Shadowing (dB)", "Forged reports", "Trust"],
+        [[column[index] for column in receivers.values()] for index in order],
+    )
+    add_input_section(page, summary)
+
+
+def plot_power(axes: "Axes", power: Timeline, uncertainty: Timeline, first_row: int) -> "Axes":
+    """Draw the power with its uncertainty."""
+    rows, margin = first_row + power.starts, uncertainty.high
+    axes.vlines(rows, power.low - margin, power.high + margin, color=BLUE, alpha=0.2)
+    axes.plot(rows, (power.low + power.high) / 2, ".", color=BLUE, markersize=3)
+    if np.isnan(power.high).all():
+        axes.text(0.5, 0.5, "No power figure", ha="center", transform=axes.transAxes)
+        axes.set_yticks([])
+    axes.set_ylabel("power (dB)")
+    return axes
+
+
+def plot_trust(axes: "Axes", shadowing_db: Array, trust: Array) -> "Axes":
+    """Draw one point per receiver."""
+    axes.scatter(shadowing_db, trust, s=18, c=np.where(trust < 0.5, RED, BLUE), clip_on=False)
+    axes.set(xlabel="reading above what the distance explains (dB)", ylabel="trust", ylim=(0, 1))
+    return axes
