@@ -64,10 +64,10 @@ class Rows:
             elif sparse.issparse(self._source):
                 block = self._source[span].toarray()
             elif np.ma.isMaskedArray(self._source):
-                block = self._source[span].astype(dtype).filled(np.nan)
+                block = np.ma.filled(self._source[span].astype(dtype), np.nan)
             else:
                 block = self._source[span]
-            yield span, np.require(block, dtype, "CAWE")
+            yield span, np.require(block, dtype, ("C", "A", "W", "E"))
 
     @property
     def block_rows(self) -> int:

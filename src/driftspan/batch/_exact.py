@@ -16,7 +16,8 @@ _MOST_WORK = 3e10
 
 def exact_bits(samples: Array, rank: int) -> Array:
     """The optimal bits, (rank, n_samples), for real samples given in coordinates of their span."""
-    chunks = _patterns(samples) if _plan(*samples.shape, rank) else _all_signs(len(samples))
+    is_polynomial = _plan(len(samples), samples.shape[1], rank)
+    chunks = _patterns(samples) if is_polynomial else _all_signs(len(samples))
     if rank == 1:
         winners = np.array([chunk[_longest(chunk @ samples)] for chunk in chunks])
         return winners[None, _longest(winners @ samples)]

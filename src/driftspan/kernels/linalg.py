@@ -155,7 +155,7 @@ def aligning_rotation(basis: Array, reference: Array) -> Array:
 def gaussian(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """Real or circular complex Gaussian values of unit variance, in double precision."""
     if dtype.kind == "c":
-        pairs = rng.standard_normal((*shape, 2)) / np.sqrt(2)
+        pairs: Array = rng.standard_normal((*shape, 2)) / np.sqrt(2)
         return pairs.view(np.complex128)[..., 0]
     return rng.standard_normal(shape)
 

@@ -174,7 +174,7 @@ class FusionCenter(Freezable):
             known_db = np.array(np.broadcast_to(known_db, rows.n_rows), float)
         except ValueError as error:
             raise InputError(
-                f"idle and known_power_db must be one value, or one for each of {rows.n_rows} slots."
+                f"idle and known_power_db take one value, or one for each of {rows.n_rows} slots."
             ) from error
         rate = check_number("false_alarm_rate", self.false_alarm_rate, 0, 0.5)
         thresholds = _student_quantiles(self.n_features_in_, rate)
@@ -208,7 +208,7 @@ def _checked_distances(distances_m: ArrayLike) -> Array:
     distances = np.asarray(distances_m)
     if distances.ndim != 1 or not 3 <= len(distances) <= _MOST_RECEIVERS:
         raise InputError(
-            f"distances_m must list 3 to {_MOST_RECEIVERS:,} receivers; got shape {distances.shape}."
+            f"distances_m needs 3 to {_MOST_RECEIVERS:,} receivers; got shape {distances.shape}."
         )
     for receiver, distance in enumerate(distances.tolist()):
         check_number(f"The distance of receiver {receiver}", distance, 0, np.inf)

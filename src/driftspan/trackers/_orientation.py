@@ -20,7 +20,8 @@ def steady_rotation(components: Array, rows: Array) -> Array:
     rows[~np.isfinite(rows)] = 0
     largest = np.abs(rows).max(axis=1, keepdims=True)
     directions = np.divide(rows, largest, out=rows, where=largest > 0)
-    reference = random_basis(np.random.default_rng(0), *components.shape, components.dtype)
+    rank, n_features = components.shape
+    reference = random_basis(np.random.default_rng(0), rank, n_features, components.dtype)
     for power in range(len(rows).bit_length() + 1):
         prefix = directions[: 2**power]
         reference = polar(1e-3 * reference + (reference @ prefix.conj().T) @ prefix)

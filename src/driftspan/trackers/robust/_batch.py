@@ -223,7 +223,7 @@ def _strongest(
     """The residuals' row patterns, strongest first, and how many stand clear of noise."""
     limited = residuals / np.maximum(np.abs(residuals) / 3, 1) * (weights**2)[:, None]
     powers, patterns = linalg.eigh(limited @ limited.conj().T, check_finite=False, driver="evd")
-    n_good = max(np.count_nonzero(weights) - rank - 1, 1)
+    n_good = max(int(np.count_nonzero(weights)) - rank - 1, 1)
     edge = 1.15 * noise_edge(max(n_free, 1), n_good) * powers.sum() / max(n_free, 1)
     return patterns[:, ::-1], int(np.count_nonzero(powers > edge))
 
@@ -241,9 +241,9 @@ def _orthonormalised(coefficients: Array, weights: Array, center: bool) -> Array
 
 def _pruned(coefficients: Array, weights: Array, columns: _Columns) -> Array:
     """Drop the directions that a fit to noise would also have found."""
-    n_good = max(np.count_nonzero(weights), 1)
+    n_good = max(int(np.count_nonzero(weights)), 1)
     basis = columns.loadings[:, : coefficients.shape[1]] / columns.scale[:, None]
-    coefficients = coefficients @ np.linalg.qr(basis, mode="r").T
+    coefficients = coefficients @ np.linalg.qr(basis).R.T
     axes = np.linalg.svd(coefficients * weights[:, None], full_matrices=False)[2]
     coefficients = coefficients @ axes.conj().T
     squares = np.abs(coefficients[weights >= weights.max() * 1e-6]) ** 2
@@ -266,7 +266,7 @@ def _solve(basis: Array, samples: Array, noise: Array, kept: Array) -> tuple[Arr
     ridge = np.diag(np.finfo(basis.dtype).eps * gram.diagonal())
     coefficients = np.empty((len(samples), len(basis)), gram.dtype)
     squares, fitted = np.empty(len(samples)), np.empty_like(samples)
-    fit = new_fit(*basis.shape, basis.dtype)
+    fit = new_fit(len(basis), basis.shape[1], basis.dtype)
     _solve_each(basis, gram, ridge, samples, noise, kept, fit, coefficients, squares, fitted)
     return coefficients, squares, fitted
 

@@ -128,7 +128,7 @@ def _widened(state: RobustState, rows: Array, rng: np.random.Generator) -> Robus
     On a stream that wanders however short the memory, a fit of a few rows would be out of date
     at once, and the restarts would never end.
     """
-    judged = TrackResult.empty(*rows.shape, rows.dtype)
+    judged = TrackResult.empty(len(rows), rows.shape[1], rows.dtype)
     step_rows(state, rows, judged.low_rank, judged.sparse, judged._stats, False)
     errors = np.nan_to_num(row_medians(np.abs(rows - judged.low_rank).T), posinf=0)
     fit = as_batch(state)
