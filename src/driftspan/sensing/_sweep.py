@@ -1,7 +1,7 @@
 """The sweeping designs: `rank` anchor measurements, and single cells in turn."""
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from driftspan._types import Array
 from driftspan.kernels.linalg import polar, random_basis
@@ -9,6 +9,8 @@ from driftspan.sensing._sweep_step import FIRST_DRIFT, SCALARS, SweepState, step
 from driftspan.state import storable
 
 _FIRST_DOUBT = 1e10
+# Anchors stay for at least this many sweeps per component, and half a sweep more.
+_EPOCH = 1.2
 _LEAST_REVIEW_INTERVAL = 8
 _WORTHWHILE_GAIN, _CAUTION = 1.3, 3
 # An anchor direction is blind if it carries this share of what some cell leaves unexplained.
@@ -74,6 +76,7 @@ class Sweep:
             diffusion_at=np.zeros(n_groups),
             decoder=np.eye(rank),
             covariance=np.zeros((rank, rank)),
+            anchor_covariance=np.zeros((rank, rank)),
             scalars=np.array([(FIRST_DRIFT, 0, 0, 0, 0, 0)], SCALARS),
         )
         self.anchored_at = 0
@@ -81,9 +84,7 @@ class Sweep:
 
     def _replace_blind_anchors(self) -> bool:
         """Restart if cells show a signal that the anchors do not, as with sparse bases."""
-        state = self.state
-        encoder = np.linalg.pinv(state.decoder)
-        covariance = encoder @ state.covariance @ encoder.T
+        state, covariance = self.state, self.state.anchor_covariance
         energies = np.linalg.eigvalsh(covariance)
         # What new anchors could expect to see: random dense rows get the average.
         missed = state.unexplained.mean() if self.dense else state.unexplained.max()
@@ -103,7 +104,7 @@ class Sweep:
         state, scalars = self.state, self.state.scalars[0]
         # Anchors chosen from a half-learnt estimate would favour its errors, and feed them.
         age = scalars["clock"] - self.anchored_at
-        if age < (self.rank + 0.5) * self.n_groups - 1 or not state.covariance.any():
+        if age < (_EPOCH * self.rank + 0.5) * self.n_groups - 1 or not state.covariance.any():
             return
         basis = polar(state.basis)
         anchors = basis if self.dense else strongest_columns(basis)
@@ -123,10 +124,11 @@ class Sweep:
         state.doubts[:] = (doubts + doubts.mT) / 2
         state.basis[:], state.covariance[:] = basis, covariance
         state.decoder[:] = np.linalg.inv(self._view(anchors, basis))
-        state.trend[:] = state.unexplained[:] = 0
+        state.trend[:] = state.unexplained[:] = state.anchor_covariance[:] = 0
         scalars["amplification"], self.anchors = amplification, anchors
         scalars["drift"] = max(scalars["drift"], FIRST_DRIFT)
         self.anchored_at = int(scalars["clock"])
+        self.review_at += 2 * self.rank
 
     def _view(self, anchors: Array, basis: Array) -> Array:
         """The matrix that takes a sample's coefficients to its anchor measurements."""
@@ -140,8 +142,15 @@ class Sweep:
 
 def strongest_columns(matrix: Array) -> Array:
     """As many columns as the matrix has rows, each the furthest from the span of those before."""
-    pivots: Array = linalg.qr(matrix, mode="r", pivoting=True, check_finite=False)[1]
-    return pivots[: len(matrix)].astype(np.int64)
+    # LAPACK's pivoted QR would take a workspace of some 35 times the width.
+    rest, pivots = matrix.copy(), np.empty(len(matrix), np.int64)
+    for k in range(len(matrix)):
+        energies = np.einsum("ij,ij->j", rest, rest)
+        energies[pivots[:k]] = -1
+        pivots[k] = energies.argmax()
+        direction = rest[:, pivots[k]] / np.sqrt(energies[pivots[k]] + 1e-300)
+        rest -= np.outer(direction, direction @ rest)
+    return pivots
 
 
 def selection(cells: Array, width: int, above: Array | None = None) -> sparse.csr_array:

@@ -13,7 +13,8 @@ from driftspan.state import storable
 
 # Drift is the variance that a coefficient gains in one sweep, over that of one reading's noise.
 FIRST_DRIFT, _LEAST_DRIFT, _MOST_DRIFT = 0.03, 1e-5, 100.0
-_TUNING_PER_SWEEP, _MOST_TUNING = 3.0, 0.2
+# A change of drift takes some `rank` sweeps to show, and faster tuning would overshoot.
+_TUNING_PER_EPOCH, _MOST_TUNING = 10.0, 0.2
 _COVARIANCE_ROWS_PER_RANK = 10
 
 SCALARS = np.dtype(
@@ -43,6 +44,7 @@ class SweepState(NamedTuple):
     diffusion_at: Array
     decoder: Array  # (rank, rank): coefficients = decoder @ anchor measurements
     covariance: Array  # of the coefficients
+    anchor_covariance: Array  # of the anchor measurements, since the anchors were chosen
     scalars: Array
 
 
@@ -72,6 +74,7 @@ def _learn(state: SweepState, y: Array, coefficients: Array, short: Array, error
     scalars.n_averaged += 1
     rate = 1 / min(scalars.n_averaged + 1, _COVARIANCE_ROWS_PER_RANK * rank)
     update_covariance(state.covariance, coefficients, 1 - rate, rate)
+    update_covariance(state.anchor_covariance, y[:rank], 1 - rate, rate)
     power = 0.0
     for k in range(rank):
         power += state.covariance[k, k] / rank
@@ -92,7 +95,7 @@ def _learn(state: SweepState, y: Array, coefficients: Array, short: Array, error
     # Errors that agree with past corrections show that the filter lags behind a drift.
     size = np.sqrt(past_energy) * np.sqrt(squared_norm(errors))
     if size > 0:
-        tuning = min(_TUNING_PER_SWEEP / n_groups, _MOST_TUNING) * agreement / size
+        tuning = min(_TUNING_PER_EPOCH / ((rank + 1) * n_groups), _MOST_TUNING) * agreement / size
         scalars.drift = min(max(scalars.drift * np.exp(tuning), _LEAST_DRIFT), _MOST_DRIFT)
 
     if squared_norm(coefficients) == 0:
