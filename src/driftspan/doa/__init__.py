@@ -1,0 +1,20 @@
+"""Directions of arrival: narrowband snapshots and wideband sound, on arrays of any shape."""
+
+from driftspan.doa._arrays import CircularArray, LinearArray, SensorArray
+from driftspan.doa._readout import esprit, music_spectrum
+from driftspan.doa._result import Directions
+from driftspan.doa._scenario import Crossing, make_crossing
+from driftspan.doa._tracker import AliasingWarning, DirectionTracker
+
+__all__ = [
+    "AliasingWarning",
+    "CircularArray",
+    "Crossing",
+    "DirectionTracker",
+    "Directions",
+    "LinearArray",
+    "SensorArray",
+    "esprit",
+    "make_crossing",
+    "music_spectrum",
+]

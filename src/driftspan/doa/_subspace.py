@@ -1,0 +1,81 @@
+"""The signal subspace of a covariance with forgetting, and its dimension."""
+
+import numpy as np
+
+from driftspan._types import Array
+from driftspan.kernels.jit import inlined
+from driftspan.kernels.running import update_covariance
+from driftspan.kernels.wide import abs2, project
+
+# Anything further under the total power than this counts as noise.
+_DYNAMIC_RANGE = 1e-5
+_LOADING = 1e-7
+
+
+@inlined
+def learn_snapshot(covariance: Array, x: Array, keep: float, weight: float, part: Array) -> None:
+    """Add x to the conjugate of a covariance; if that is smaller, each subarray, both ways."""
+    size = len(covariance)
+    n_subarrays = len(x) - size + 1
+    for start in range(n_subarrays):
+        for j in range(size):
+            part[j] = np.conj(x[start + j])
+        update_covariance(covariance, part, 1.0 if start else keep, weight)
+        if n_subarrays > 1:
+            for j in range(size):
+                part[j] = x[start + size - 1 - j]
+            update_covariance(covariance, part, 1.0, weight)
+
+
+@inlined
+def iterate_basis(covariance: Array, basis: Array, powers: Array, image: Array) -> None:
+    """One step of orthogonal iteration; `powers` gets the eigenvalues as shares of the trace."""
+    size, trace = len(covariance), 0.0
+    for j in range(size):
+        trace += covariance[j, j].real
+    for k in range(len(basis)):
+        project(covariance, basis[k], image)
+        for j in range(size):
+            image[j] = image[j] * (1 / trace) + _LOADING * basis[k, j]
+        for earlier in range(k):
+            overlap = inner(basis[earlier], image)
+            for j in range(size):
+                image[j] -= overlap * basis[earlier, j]
+        norm = np.sqrt(inner(image, image).real)
+        powers[k] = norm
+        if norm > 0:
+            for j in range(size):
+                basis[k, j] = image[j] * (1 / norm)
+
+
+@inlined
+def count_signals(powers: Array, size: int, n_snapshots: float, n_expected: int) -> int:
+    """How many eigenvalues, as shares of the trace, exceed the largest that noise would give."""
+    count, rest = 0, 1.0
+    for k in range(len(powers)):
+        if n_snapshots < k + 2:
+            break
+        margin = 0.2 if k < n_expected else 0.7
+        edge = (1 + (np.sqrt(size - k) + margin) / np.sqrt(n_snapshots - k)) ** 2
+        if powers[k] > max(min(edge / (size - k), 0.9) * rest, _DYNAMIC_RANGE):
+            count = k + 1
+        rest -= powers[k]
+    return count
+
+
+@inlined
+def inner(left: Array, right: Array) -> complex:
+    """Σ conj(left) · right over the length of `left`."""
+    total = 0j
+    for j in range(len(left)):
+        total += np.conj(left[j]) * right[j]
+    return total
+
+
+@inlined
+def energy_inside(basis: Array, rank: int, vector: Array) -> float:
+    """The energy of a vector's leading cells in the span of the first `rank` rows."""
+    total = 0.0
+    for k in range(rank):
+        total += abs2(inner(basis[k], vector))
+    return total
