@@ -108,6 +108,34 @@ def test_a_burst_of_noise_does_not_cost_the_model():
     assert final_error(tracker, stream) < 0.012
 
 
+def test_a_long_spell_of_noise_is_shaken_off():
+    stream, tracker = make_stream(2200), ds.RobustTracker()
+    stream.X[1000:1700] = np.random.default_rng(1).standard_normal((700, 100))
+    assert tracker.track(stream.X).changed.sum() == 2
+    assert final_error(tracker, stream) < 0.02
+    np.testing.assert_allclose(tracker.noise_scale_, 0.02, rtol=0.2)
+
+
+def test_outlying_rows_that_resemble_each_other_do_not_take_a_given_rank():
+    stream, rng = make_stream(500), np.random.default_rng(1)
+    bad = rng.random(500) < 0.25
+    stream.X[bad] += np.outer(3 * rng.standard_normal(bad.sum()), rng.standard_normal(100) / 10)
+    assert final_error(ds.RobustTracker(4).fit(stream.X), stream) < 0.02
+
+
+def test_slow_causes_are_directions_and_not_drift():
+    stream = make_stream(4000)
+    causes = np.sin(2 * np.pi * np.arange(4000)[:, None] / [50, 130, 288, 500] + np.arange(4))
+    tracker = ds.RobustTracker().fit(causes @ stream.basis_at(0) + stream.clean - stream.low_rank)
+    assert final_error(tracker, stream) < 0.03
+
+
+@pytest.mark.parametrize(("rank", "missing"), [(None, 0.7), (4, 0.85)])
+def test_most_cells_may_be_missing(rank, missing):
+    stream = make_stream(3000, 200, missing=missing)
+    assert final_error(ds.RobustTracker(rank).fit(stream.X), stream) < 0.04
+
+
 def test_half_life_forgets_and_infinity_does_not():
     stream = make_stream(900, 30, 2, jump_at=500)
     forgetful = ds.RobustTracker(2, half_life=50).fit(stream.X)

@@ -40,9 +40,6 @@ def inlined(function: _Function) -> _Function:
     return _compile(function, _OPTIONS | {"_nrt": False})
 
 
-lean = inlined
-
-
 def _compile(function: _Function, options: dict[str, Any]) -> _Function:
     root = config.CACHE_DIR or user_cache_dir("driftspan")  # type: ignore[attr-defined]
     folder = Path(root) / _fingerprint(function.__module__)

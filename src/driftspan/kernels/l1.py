@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel, lean
+from driftspan.kernels.jit import inlined, kernel
 from driftspan.kernels.linalg import JACOBI_SWEEPS, diagonalize, jacobi_sweep, set_identity
 from driftspan.kernels.wide import abs2, combine, project
 
@@ -158,7 +158,7 @@ def _refresh(problem: Problem, changed: int) -> tuple[float, bool]:
     return _decompose(problem)
 
 
-@lean
+@inlined
 def evaluate(problem: Problem) -> tuple[float, bool]:
     """Derive everything from the bits and weights; returns what `_decompose` does."""
     return _refresh(problem, -1)
@@ -196,7 +196,7 @@ def objective_after(problem: Problem, sample: int, change: Array, to_beat: float
     return value
 
 
-@lean
+@inlined
 def flip_bits(problem: Problem, first: int, stop: int) -> float:
     """Flip the best bit of samples `first:stop` until no flip gains; returns the objective.
 
@@ -240,7 +240,7 @@ def flip_bits(problem: Problem, first: int, stop: int) -> float:
     return objective
 
 
-@lean
+@inlined
 def iterate_phases(problem: Problem, tolerance: float, most_rounds: int) -> float:
     """Set the bits to the phases of the projections until that gains under `tolerance`."""
     bits, projections = problem.bits, problem.projections

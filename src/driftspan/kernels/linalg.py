@@ -6,7 +6,7 @@ The compiled routines are plain loops because `np.linalg` in a kernel costs seco
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, lean
+from driftspan.kernels.jit import inlined
 from driftspan.kernels.wide import abs2
 
 _SMALLEST_PIVOT = 1e-13
@@ -82,7 +82,7 @@ def set_identity(matrix: Array) -> None:
             matrix[row, column] = row == column
 
 
-@lean
+@inlined
 def diagonalize(matrix: Array, vectors: Array, tolerance: float = 1e-28) -> None:
     """Jacobi's method: leave a Hermitian matrix's eigenvalues, unsorted, on its diagonal.
 

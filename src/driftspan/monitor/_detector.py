@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, lean
+from driftspan.kernels.jit import inlined
 from driftspan.monitor._gaussian import (
     Fit,
     Gaussian,
@@ -96,7 +96,7 @@ def forget_recent_rows(detector: Detector) -> None:
     detector.clock["fast"] = detector.clock["slow"] = 0
 
 
-@lean
+@inlined
 def detect(
     detector: Detector,
     X: Array,
@@ -152,7 +152,7 @@ def weigh_evidence(
     ), n_hidden
 
 
-@lean
+@inlined
 def log_ratio(raw: float, averaged: float) -> float:
     return 0.5 * math.log((raw + 0.1) * (averaged + 0.1) / 1.1**2)
 
@@ -281,7 +281,7 @@ def _learn_late(detector: Detector, score: float, empty: bool, accept_after: int
     return bool(lasting)
 
 
-@lean
+@inlined
 def learn_queued(detector: Detector, row: int, copies: float) -> None:
     """Learn a row, lightly if it is far out, and barely if it lies in a sustained alarm."""
     fit, queue_wander = detector.fit, detector.queue_wander
@@ -323,7 +323,7 @@ def heaviest(model: Gaussian) -> float:
     return most
 
 
-@lean
+@inlined
 def _undo_change_if_over(detector: Detector, x: Array, current: float) -> None:
     """Go back to the former level if the row is back there: the end of a fault is no new one."""
     clock, former, model = detector.clock[0], detector.former_mean, detector.models[0]
@@ -339,7 +339,7 @@ def _undo_change_if_over(detector: Detector, x: Array, current: float) -> None:
     clock["former_until"], clock["learnt"] = 0, clock["rows"]
 
 
-@lean
+@inlined
 def _swap_means(detector: Detector) -> None:
     former = detector.former_mean
     for view in range(2):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, lean
+from driftspan.kernels.jit import inlined
 from driftspan.kernels.running import update_covariance
 from driftspan.kernels.wide import project
 from driftspan.state import storable
@@ -72,19 +72,19 @@ def new_fit(model: Gaussian) -> Fit:
     return Fit(z, pull, stiffness, np.zeros(n, np.bool_), np.zeros(n, np.int64), factor, scratch)
 
 
-@lean
+@inlined
 def refresh_interval(n_rows: int, longest: int) -> int:
     """Rows until the next refresh. A young model changes quickly; the schedule ignores calls."""
     return max(4, min(longest, n_rows // 32))
 
 
-@lean
+@inlined
 def sampled(row: int, stride: int) -> bool:
     """True for one row in `stride`, evenly spread but in step with no period of the data."""
     return (row * 0.6180339887498949) % 1.0 * stride < 1
 
 
-@lean
+@inlined
 def forget(model: Gaussian, keep: float) -> None:
     """Scale down the weight of all that has been learnt."""
     scatter, weight, wander = model.scatter, model.weight, model.wander
@@ -95,7 +95,7 @@ def forget(model: Gaussian, keep: float) -> None:
             scatter[i, j] *= keep
 
 
-@lean
+@inlined
 def refresh(model: Gaussian, rows_per_sample: float, fit: Fit) -> None:
     """Recompute the precision; `rows_per_sample` rows are worth one independent sample."""
     scatter, precision, gain, ridge = model.scatter, model.precision, model.gain, model.ridge
@@ -173,7 +173,7 @@ def judge(model: Gaussian, x: Array, fit: Fit) -> int:
     return n_hidden
 
 
-@lean
+@inlined
 def _hide(precision: Array, fit: Fit, cell: int, n_hidden: int) -> None:
     """Integrate one more cell out: a step of Cholesky's elimination on the precision."""
     factor, row, pull, stiffness = fit.factor, fit.scratch, fit.pull, fit.stiffness
@@ -238,7 +238,7 @@ def explain(model: Gaussian, fit: Fit, n_hidden: int, limit: float, surprise: Ar
     return n_hidden
 
 
-@lean
+@inlined
 def _impute(fit: Fit, n_hidden: int) -> None:
     """Set the hidden cells of z to their conditional means."""
     z, factor, order = fit.z, fit.factor, fit.order
@@ -264,7 +264,7 @@ def expect(model: Gaussian, fit: Fit, n_hidden: int, expected: Array) -> None:
         expected[j] = mean[j] + (standard / gain[j] if gain[j] > 0 else 0.0)
 
 
-@lean
+@inlined
 def note_steps(model: Gaussian, x: Array) -> None:
     """Follow each sensor's resolution, which is the floor under its deviation."""
     last, smallest, readings = model.last, model.smallest_step, model.readings
@@ -275,7 +275,7 @@ def note_steps(model: Gaussian, x: Array) -> None:
         readings[j] += seen
 
 
-@lean
+@inlined
 def learn(model: Gaussian, x: Array, fit: Fit, n_hidden: int, share: float, clip: float) -> None:
     """Add a row, straight after `judge`, with the weight `share`: one step of online EM.
 
@@ -305,7 +305,7 @@ def learn(model: Gaussian, x: Array, fit: Fit, n_hidden: int, share: float, clip
         _learn_doubt(model, fit, n_hidden, share)
 
 
-@lean
+@inlined
 def _learn_doubt(model: Gaussian, fit: Fit, n_hidden: int, share: float) -> None:
     """Add the hidden cells' conditional covariance; their means alone would look too exact."""
     scatter, gain = model.scatter, model.gain

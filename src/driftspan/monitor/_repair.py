@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, lean
+from driftspan.kernels.jit import inlined
 from driftspan.kernels.linalg import cholesky, cholesky_solve
 from driftspan.monitor._peers import ATTENTION_ROWS
 from driftspan.state import storable
@@ -78,7 +78,7 @@ def forget_readings(repairer: Repairer) -> None:
     repairer.anchor[:] = repairer.last_odd[:] = np.nan
 
 
-@lean
+@inlined
 def repair(
     repairer: Repairer, X: Array, opinion: Array, learning: bool, filled: Array, cleaned: Array
 ) -> None:
@@ -163,7 +163,7 @@ def _replace(repairer: Repairer, x: Array, opinion: Array, filled: Array, cleane
         filled[j] = guess if math.isnan(value) else value
 
 
-@lean
+@inlined
 def _corrections(anchor: Array, opinion: Array, terms: Array) -> None:
     """The steps from the anchor's reading to six simple predictions."""
     for j in range(len(opinion)):
@@ -178,7 +178,7 @@ def _corrections(anchor: Array, opinion: Array, terms: Array) -> None:
             terms[k, j] = opinion[j] + anchor[k, j] - anchor[_READING, j]
 
 
-@lean
+@inlined
 def _train(repairer: Repairer, lag: int, anchor: Array, x: Array, opinion: Array) -> None:
     """Add a row to the normal equations of one length of gap, reweighted by its error."""
     terms, normal, weights = repairer.terms, repairer.normal, repairer.weights
@@ -206,7 +206,7 @@ def _train(repairer: Repairer, lag: int, anchor: Array, x: Array, opinion: Array
                 normal[lag, k, m, j] += share[j] * terms[k, j] * terms[m, j]
 
 
-@lean
+@inlined
 def _solve(repairer: Repairer, keep: float) -> None:
     normal, weights = repairer.normal, repairer.weights
     matrix, vector = repairer.system[:_N_TERMS], repairer.system[_N_TERMS]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel, lean
+from driftspan.kernels.jit import inlined, kernel
 from driftspan.kernels.l1 import (
     Problem,
     closeness,
@@ -179,7 +179,7 @@ def _admit(state: L1State, slot: int, overlaps: Array, norm: float, coefficients
         state.projections[k, slot] = np.conj(coefficients[k])
 
 
-@lean
+@inlined
 def _start_bits(state: L1State, problem: Problem, slot: int) -> None:
     """The new sample's bits, chosen with the others' held fixed (equations 20 and 28)."""
     bits, rank = state.bits, len(state.bits)
@@ -229,7 +229,7 @@ def solve(problem: Problem) -> None:
         flip_bits(problem, 0, len(problem.norms))
 
 
-@lean
+@inlined
 def refine(state: L1State, problem: Problem) -> None:
     """Algorithms 2 and 4: alternate between bits and weights until the weights settle."""
     clock = state.scalars[0]
@@ -245,7 +245,7 @@ def refine(state: L1State, problem: Problem) -> None:
         state.weights[n] = problem.weights[n]
 
 
-@lean
+@inlined
 def _align(state: L1State, problem: Problem, rotation: Array) -> None:
     """Store the new basis, turned within its span to follow the last one.
 

@@ -21,6 +21,9 @@ from driftspan.trackers.robust._step import FULL_WEIGHT_LEVEL, REJECTION_LEVEL
 _CHUNK = 512
 _MOST_SAMPLED = 8192
 _MOST_SWEEPS = 30
+_SPARE = 2
+# A direction's median power over its mean power: 0.45 for Gaussian coefficients.
+_SPIKY = 0.08
 
 
 class BatchFit(NamedTuple):
@@ -91,23 +94,31 @@ def row_medians(values: Array) -> Array:
     return middle
 
 
+def _centres(values: Array) -> Array:
+    """Each row's median, part by part if complex, in double precision; 0 if it has no values."""
+    centres = np.zeros(len(values), double(values.dtype))
+    centres.real = np.nan_to_num(row_medians(values.real))
+    if values.dtype.kind == "c":
+        centres.imag = np.nan_to_num(row_medians(values.imag))
+    return centres
+
+
 class _Columns:
     """Standardised columns, stored as rows, and their current fit."""
 
     def __init__(self, rows: Array, features: Array, center: bool) -> None:
         values = np.array(rows.T, order="C")
         values[np.isinf(values)] = np.nan
-        self.center, self.median = center, np.zeros(len(values), double(values.dtype))
-        if center:
-            self.median.real = np.nan_to_num(row_medians(values.real))
-            if values.dtype.kind == "c":
-                self.median.imag = np.nan_to_num(row_medians(values.imag))
-            values -= self.median[:, None]
+        self.center = center
+        self.median = _centres(values) if center else np.zeros(len(values), double(values.dtype))
+        values -= self.median[:, None]
         sizes = np.abs(values)
         spread = row_medians(sizes) / 0.6745
         if (flat := spread == 0).any():
             spread[flat] = np.nansum(sizes[flat], axis=1) / values.shape[1]
-        self.unseen, self.varies = np.isnan(spread), spread > 0
+        n_observed = np.count_nonzero(sizes == sizes, axis=1)
+        self.unseen = n_observed < min(3, values.shape[1] // 4 + 1)
+        self.varies = (spread > 0) & ~self.unseen
         spread[self.unseen] = 0
         self.floor = np.empty_like(spread)
         scale_floors(np.ascontiguousarray(features), self.median, spread, self.floor)
@@ -122,6 +133,13 @@ class _Columns:
         self.loadings = np.zeros((len(values), int(center)), double(values.dtype))
         self.evidence = np.zeros(len(values))
 
+    def refit(self, coefficients: Array, weights: Array, annealing: float) -> tuple[Array, bool]:
+        """Fit the columns; return the coefficients as used, and whether the scales have settled."""
+        before, coefficients = self.scale, _orthonormalised(coefficients, weights, self.center)
+        self.regress_on(coefficients, weights, annealing)
+        self.limit_leverage(coefficients.shape[1])
+        return coefficients, bool(np.mean(np.log(self.scale / before)) > -0.15)
+
     def regress_on(self, coefficients: Array, weights: Array, annealing: float) -> None:
         """Refit the loadings and scales. A scale can fall to `annealing` times its old value."""
         design = np.column_stack([coefficients, np.ones((len(weights), int(self.center)))]).T
@@ -135,7 +153,7 @@ class _Columns:
         freedom = self.evidence - size
         self.scale = np.maximum(np.sqrt(squares / np.maximum(freedom, 1)), floor)
         # Too few cells: learn this feature from the stream instead.
-        starved = freedom < min(2, freedom.mean())
+        starved = freedom < min(3, np.count_nonzero(weights) - size)
         self.loadings[starved], self.evidence[starved] = 0, 0
         self.scale[starved | (freedom < 1)] = 1
         self.scale[~self.varies] = 1
@@ -187,39 +205,37 @@ def _alternate(
 ) -> tuple[Array, Array]:
     """Fit the columns, and return the rows' coefficients and weights that they were fitted to."""
     n_active, n_rows = int(columns.varies.sum()), columns.values.shape[1]
-    most = rank or max(1, min(n_active // 2, n_rows // 3))
+    least = rank or 1
+    # Spare directions take up outlying rows that resemble each other, and are pruned with them.
+    most = max(least, min(n_active // 2, n_rows // 3, least + _SPARE if rank else n_rows))
     coefficients, weights, residuals = columns.regress_rows(0)
     settled = True
     for sweep in range(_MOST_SWEEPS):
-        found = coefficients.shape[1]
+        found, is_late = coefficients.shape[1], sweep >= _MOST_SWEEPS - 4
         # Until the scales settle, the residuals' patterns are the fit's own errors.
-        if found < most and (settled or (rank and sweep >= _MOST_SWEEPS - 4)):
-            directions, n_clear = _strongest(residuals, weights, n_active - found, found, rng)
-            wanted = n_clear or (most if rank else 1) - found
-            wanted = most - found if rank and sweep >= _MOST_SWEEPS - 4 else wanted
-            wanted = max(0, min(wanted, most - found))
-            padding = gaussian(rng, (n_rows, max(0, wanted - n_rows)), residuals.dtype)
-            coefficients = np.column_stack([coefficients, directions[:, :wanted], padding])
-            settled &= wanted == 0
+        if found < most and (settled or (is_late and found < least)):
+            directions, n_clear = _strongest(residuals, weights, n_active - found, found)
+            wanted = least - found if is_late or not n_clear else min(n_clear, most - found)
+            if wanted > 0:
+                padding = gaussian(rng, (n_rows, max(0, wanted - n_rows)), residuals.dtype)
+                coefficients = np.column_stack([coefficients, directions[:, :wanted], padding])
+                settled = False
         if settled:
             break
-        before = columns.scale
-        coefficients = _orthonormalised(coefficients, weights, columns.center)
-        columns.regress_on(coefficients, weights, annealing=0.25)
-        columns.limit_leverage(coefficients.shape[1])
-        settled = bool(np.mean(np.log(columns.scale / before)) > -0.15)
+        settled = columns.refit(coefficients, weights, annealing=0.25)[1]
         coefficients, weights, residuals = columns.regress_rows(coefficients.shape[1])
-    if rank is None:
-        coefficients = _pruned(coefficients, weights, columns)
-    coefficients = _orthonormalised(coefficients, weights, columns.center)
-    columns.regress_on(coefficients, weights, annealing=0.8)
-    columns.limit_leverage(coefficients.shape[1])
-    return coefficients, weights
+
+    if coefficients.shape[1] > least:
+        kept, usual = _pruned(coefficients, weights, columns, rank)
+        n_sweeps = 0 if usual.all() else 3
+        coefficients, weights = kept, weights * usual
+        for _ in range(n_sweeps):
+            columns.refit(coefficients, weights, annealing=0.25)
+            coefficients, weights, _ = columns.regress_rows(coefficients.shape[1])
+    return columns.refit(coefficients, weights, annealing=0.8)[0], weights
 
 
-def _strongest(
-    residuals: Array, weights: Array, n_free: int, rank: int, rng: np.random.Generator
-) -> tuple[Array, int]:
+def _strongest(residuals: Array, weights: Array, n_free: int, rank: int) -> tuple[Array, int]:
     """The residuals' row patterns, strongest first, and how many stand clear of noise."""
     limited = residuals / np.maximum(np.abs(residuals) / 3, 1) * (weights**2)[:, None]
     powers, patterns = linalg.eigh(limited @ limited.conj().T, check_finite=False, driver="evd")
@@ -239,23 +255,25 @@ def _orthonormalised(coefficients: Array, weights: Array, center: bool) -> Array
     return result
 
 
-def _pruned(coefficients: Array, weights: Array, columns: _Columns) -> Array:
-    """Drop the directions that a fit to noise would also have found."""
-    n_good = max(int(np.count_nonzero(weights)), 1)
+def _pruned(
+    coefficients: Array, weights: Array, columns: _Columns, rank: int | None
+) -> tuple[Array, Array]:
+    """Drop the directions that are noise, or that a few rows carry; also say which rows do not."""
     basis = columns.loadings[:, : coefficients.shape[1]] / columns.scale[:, None]
     coefficients = coefficients @ np.linalg.qr(basis).R.T
     axes = np.linalg.svd(coefficients * weights[:, None], full_matrices=False)[2]
     coefficients = coefficients @ axes.conj().T
-    squares = np.abs(coefficients[weights >= weights.max() * 1e-6]) ** 2
-    powers = squares.mean(axis=0)
-    # A direction that a few rows carry has been fitted to their outliers or their gaps.
-    widespread = np.sort(squares, axis=0)[2 * len(squares) // 3] > 0.2 * powers
+    accepted = weights >= 1e-6 * weights.max()
+    squares = np.abs(coefficients - columns.center * _centres(coefficients[accepted].T)) ** 2
+    powers, typical = squares[accepted].mean(axis=0), row_medians(squares[accepted].T)
+    widespread = typical > _SPIKY * powers
     observed = max(float(np.mean(columns.values == columns.values)), 1e-3)
-    edge = 2 * noise_edge(int(columns.varies.sum()), n_good) / observed
-    wanted = widespread & (powers > edge)
-    wanted[0] = True
-    kept: Array = coefficients[:, wanted]
-    return kept
+    edge = 2 * noise_edge(int(columns.varies.sum()), int(accepted.sum())) / observed
+    n_kept = rank or max(1, int(np.count_nonzero(widespread & (powers > edge))))
+    order = np.argsort(-np.where(widespread, powers, np.minimum(typical, edge)), kind="stable")
+    spiky = [k for k in order[n_kept:] if not widespread[k]]
+    usual = (squares[:, spiky] <= np.maximum(20 * typical[spiky], edge)).all(axis=1)
+    return coefficients[:, order[:n_kept]], usual
 
 
 def _solve(basis: Array, samples: Array, noise: Array, kept: Array) -> tuple[Array, Array, Array]:

@@ -83,6 +83,7 @@ SCALARS = np.dtype(
         ("chooses_rank", np.bool_),
         ("chooses_memory", np.bool_),
         ("subsampling", np.bool_),
+        ("fitted_to_noise", np.bool_),  # the last restart found no pattern, only more noise
     ]
 )
 

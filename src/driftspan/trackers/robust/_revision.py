@@ -26,8 +26,9 @@ from driftspan.trackers.robust._layout import (
     STREAK,
     RobustState,
 )
-from driftspan.trackers.robust._step import step_rows
-from driftspan.trackers.robust._upkeep import forget_recent, prepare
+from driftspan.trackers.robust._rank import forget_recent
+from driftspan.trackers.robust._step import CALM_LEVEL, step_rows
+from driftspan.trackers.robust._upkeep import prepare
 
 _SUBSAMPLED_WIDTH = 16384
 _MOST_AUTOMATIC_RANK = 64
@@ -66,7 +67,8 @@ def from_batch(
     features[[GAINED, SQUARES, REFUSED, STREAK]] = 0
     features[SCALE_EVIDENCE] = np.maximum(0.5 * (fit.evidence - rank), 2)
     whitened = fit.loadings / np.where(fit.scale > 0, fit.scale, np.inf)
-    # QR completes the basis where the rows had fewer directions than were asked for.
+    # A trace of noise fills in the directions that the rows did not have.
+    whitened = whitened + 1e-9 * gaussian(rng, whitened.shape, window.dtype) * (fit.scale > 0)
     columns, triangle = np.linalg.qr(whitened.T)
     covariance = triangle @ fit.covariance @ triangle.conj().T
 
@@ -106,10 +108,15 @@ def restart(state: RobustState, rng: np.random.Generator) -> RobustState | None:
     if clock["lag"] > _WANDERING:
         return _widened(state, rows, rng)
     fit = fit_batch(rows, None if clock["chooses_rank"] else rank, bool(clock["center"]), rng)
-    if clock["false_alarms"] < _MOST_FALSE_ALARMS and not _is_new(fit, state):
+    if clock["fitted_to_noise"] and np.mean(fit.scale < CALM_LEVEL * state.features[SCALE]) > 0.5:
+        clock["fitted_to_noise"] = False
+        return from_batch(fit, state.window, state.scalars, rng)
+    is_new = _is_new(fit, state)
+    if not is_new and clock["false_alarms"] < _MOST_FALSE_ALARMS:
         clock["false_alarms"] += 1
         clock["suspect_rows"] = 0
         return None
+    clock["fitted_to_noise"] = not is_new
     # A new subspace does not make a sensor quieter, whatever a few calm rows suggest.
     old, features = state.features, fit.features
     features[LASTING] = old[LASTING]

@@ -8,26 +8,23 @@ from driftspan.kernels.linalg import cholesky, cholesky_solve, copy_into
 from driftspan.kernels.wide import abs2, add_outer, combine, weighted_gram
 from driftspan.trackers.robust._layout import (
     COVARIANCE,
-    DIRECTION,
     ENERGY,
     EVIDENCE,
     FACTOR,
     GAINED,
     GRAM,
-    GROW,
     INVERSE_SCALE,
     LEVERAGE,
     NOTHING,
-    PULL,
     RECENT,
     RIDGE,
     SAMPLE_GRAM,
     SCALE,
-    SHRINK,
     VARIANCE,
     RobustState,
 )
 from driftspan.trackers.robust._noise import note_steps, revise_scales
+from driftspan.trackers.robust._rank import review_rank
 
 _LONGEST_MEMORY = 1e5
 _LONGEST_HORIZON = 512.0
@@ -77,7 +74,7 @@ def upkeep(state: RobustState) -> int:
             basis[k, j] *= changes[j]
             state.momentum[k, j] *= fades[j]
     prepare(state)
-    return _review_rank(state) if clock.chooses_rank else NOTHING
+    return review_rank(state) if clock.chooses_rank else NOTHING
 
 
 @kernel
@@ -131,7 +128,11 @@ def prepare(state: RobustState) -> None:
         for j in range(n_features):
             leverage[j] += abs2(basis[k, j])
     clock.block_rows = 0
-    clock.block_length = min(max(int(clock.memory / 4), _SHORTEST_BLOCK), _LONGEST_BLOCK)
+    # One new direction is often followed by more, and the scout moves once a block.
+    longest = (
+        min(clock.rank_patience, _LONGEST_BLOCK) if clock.last_rank_step > 0 else _LONGEST_BLOCK
+    )
+    clock.block_length = min(max(int(clock.memory / 4), _SHORTEST_BLOCK), longest)
 
 
 @kernel
@@ -272,50 +273,3 @@ def _choose_sample(state: RobustState, gram: Array, short: Array, scratch: Array
         cholesky_solve(gram, short)
         noise_share += short[k].real
     state.scalars[0].subsampling = definite and noise_share < 0.01 * rank
-
-
-@kernel
-def _review_rank(state: RobustState) -> int:
-    clock, scout = state.scalars[0], state.scout
-    rank, n_features = len(state.basis) - 1, scout.shape[1]
-    # A basis learnt from few rows per feature leaks this much signal into the residuals.
-    leak = n_features / clock.memory
-
-    if clock.scout_rows >= clock.rank_patience:
-        least_noise = 0.1 * clock.scout_rows
-        strength = clock.scout_power / max(clock.scout_noise, least_noise)
-        squares = peak = 0.0
-        for j in range(n_features):
-            squares += abs2(scout[PULL, j] * 1.0)
-            peak = max(peak, abs2(scout[PULL, j] * 1.0))
-        if 0 < squares < np.inf:
-            for j in range(n_features):
-                scout[DIRECTION, j] = scout[PULL, j] * (1 / np.sqrt(squares))
-                scout[PULL, j] *= 0.5
-        clock.scout_rows, clock.scout_power, clock.scout_noise = 0, 0.0, 0.0
-        # A direction that is one feature alone is that feature's noise.
-        if strength > 3 + 3 * leak and peak < 0.7 * squares and clock.suspicion < 12:
-            clock.scout_power = strength
-            return GROW
-
-    if clock.recent_rows >= 2 * clock.rank_patience + 8 * rank:
-        # The last row, the mean's, makes this a test of the variance about the recent average.
-        size = rank + clock.center
-        excess = np.empty((size, size), state.matrices.dtype)
-        copy_into(state.matrices[RECENT], excess)
-        clock.recent_noise *= 2 + np.sqrt(leak)
-        for k in range(rank):
-            excess[k, k] -= clock.recent_noise
-        if rank > 1 and not cholesky(excess):
-            return SHRINK
-        forget_recent(state)
-    return NOTHING
-
-
-@kernel
-def forget_recent(state: RobustState) -> None:
-    """Begin a new span of rows for the next review of the rank."""
-    for k in range(len(state.basis)):
-        for m in range(len(state.basis)):
-            state.matrices[RECENT, k, m] = 0
-    state.scalars[0].recent_rows = state.scalars[0].recent_noise = 0
