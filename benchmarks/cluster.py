@@ -16,7 +16,7 @@ import psutil
 
 import driftspan as ds
 from benchmarks._harness import Table
-from benchmarks.commands import sensor_frame
+from benchmarks.commands import DRIFTSPAN, measure, sensor_frame
 from driftspan.io.tables import TableFile, TableOptions
 from driftspan.jobs import Settings
 from driftspan.jobs.streams import Spread, one_by_one, run_streams
@@ -82,20 +82,22 @@ def _two_workers(folder: Path) -> Table:
 def _many_streams(folder: Path) -> Table:
     table = Table(
         "Ten times the streams",
-        "`track --by device` in one process, on one CSV file that interleaves devices of 200 rows "
-        "and 8 sensors.",
-        ["Streams", "Seconds", "Against 100 streams"],
+        "`track --by device --no-report` on one CSV file that interleaves devices of 200 rows and "
+        "8 sensors: as a new process, and as a call in a warm one.",
+        ["Streams", "Command (s)", "Against 100", "Call (s)", "Against 100"],
     )
-    times = []
-    for streams in (10, 100, 1000):
-        frame = sensor_frame(200 * streams, 8).with_columns(
-            device=np.arange(200 * streams) % streams
-        )
-        frame.write_csv(folder / "fleet.csv")
-        times.append(_seconds([TableFile(folder / "fleet.csv", TableOptions(by="device"))], folder))
-    # The first run only warms up.
-    table.add(100, times[1], 1.0)
-    table.add(1000, times[2], times[2] / times[1])
+    path, times = folder / "fleet.csv", {}
+    command = [*DRIFTSPAN, "track", path, "--by", "device", "-o", folder / "fleet", "--no-report"]
+    # The smallest fleet only warms up.
+    for streams in (2, 100, 1000):
+        devices = np.arange(200 * streams) % streams
+        sensor_frame(200 * streams, 8).with_columns(device=devices).write_csv(path)
+        call = _seconds([TableFile(path, TableOptions(by="device"))], folder)
+        times[streams] = measure(command)[0], call
+        shutil.rmtree(folder / "fleet")
+    for streams in (100, 1000):
+        (whole, call), (first_whole, first_call) = times[streams], times[100]
+        table.add(streams, whole, whole / first_whole, call, call / first_call)
     return table
 
 

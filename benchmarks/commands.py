@@ -56,7 +56,7 @@ def sensor_frame(rows: int, sensors: int) -> pl.DataFrame:
     return pl.from_numpy(values.round(4)).insert_column(0, times)
 
 
-def _measure(command: list[object], **environment: str) -> tuple[float, float]:
+def measure(command: list[object], **environment: str) -> tuple[float, float]:
     """Return the seconds and the peak resident megabytes of a process."""
     start, peak = time.perf_counter(), 0
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -73,7 +73,7 @@ def _measure(command: list[object], **environment: str) -> tuple[float, float]:
 
 
 def _track(path: Path, *options: str) -> tuple[float, float]:
-    return _measure([*DRIFTSPAN, "track", path, "-o", path.parent / "out", "--force", *options])
+    return measure([*DRIFTSPAN, "track", path, "-o", path.parent / "out", "--force", *options])
 
 
 def _start_up(folder: Path) -> Table:
@@ -83,10 +83,10 @@ def _start_up(folder: Path) -> Table:
         "empty kernel cache.",
         ["Command", "Seconds"],
     )
-    table.add("`--help`", statistics.median(_measure([*DRIFTSPAN, "--help"])[0] for _ in range(5)))
+    table.add("`--help`", statistics.median(measure([*DRIFTSPAN, "--help"])[0] for _ in range(5)))
     demo = [*DRIFTSPAN, "demo", "-o", folder / "demo"]
     for name in ("first `demo` ever", "later `demo`"):
-        table.add(name, _measure(demo, NUMBA_CACHE_DIR=str(folder / "cache"))[0])
+        table.add(name, measure(demo, NUMBA_CACHE_DIR=str(folder / "cache"))[0])
     return table
 
 
@@ -103,7 +103,7 @@ def _against_pandas(folder: Path) -> Table:
     for rows, sensors in (1000, 38), (100_000, 38), (600, 5000):
         sensor_frame(rows, sensors).write_csv(path)
         ours = _track(path, "--no-report")[0]
-        peer = _measure([sys.executable, "-c", PEER_SCRIPT, path, folder])[0]
+        peer = measure([sys.executable, "-c", PEER_SCRIPT, path, folder])[0]
         table.add(f"{rows:,}", sensors, ours, peer, peer / ours)
     return table
 
