@@ -1,10 +1,12 @@
 """Directions of arrival: narrowband snapshots and wideband sound, on arrays of any shape."""
 
 from driftspan.doa._arrays import CircularArray, LinearArray, SensorArray
+from driftspan.doa._base import AliasingWarning
 from driftspan.doa._readout import esprit, music_spectrum
 from driftspan.doa._result import Directions
 from driftspan.doa._scenario import Crossing, make_crossing
-from driftspan.doa._tracker import AliasingWarning, DirectionTracker
+from driftspan.doa._tracker import DirectionTracker
+from driftspan.doa._wideband import WidebandTracker
 
 __all__ = [
     "AliasingWarning",
@@ -14,6 +16,7 @@ __all__ = [
     "Directions",
     "LinearArray",
     "SensorArray",
+    "WidebandTracker",
     "esprit",
     "make_crossing",
     "music_spectrum",

@@ -45,7 +45,7 @@ class SensorArray:
         # A point, or a vertical line, hears every azimuth alike.
         level = self.positions[:, :2] - self.positions[:, :2].mean(axis=0)
         _, extents, axes = np.linalg.svd(level, full_matrices=False)
-        if not extents[0]:
+        if not np.ptp(self.positions[:, :2], axis=0).any():
             raise InputError("All sensors have the same x and y, so they cannot tell an azimuth.")
         self.is_line = bool(extents[1] <= _TOLERANCE * extents[0])
         axis = axes[0] if (level[-1] - level[0]) @ axes[0] >= 0 else -axes[0]
@@ -198,15 +198,6 @@ class CircularArray(SensorArray):
 def on_circle(angles_deg: Array) -> Array:
     """Angles in [0, 360). Once is not enough: -1e-20 % 360 rounds to 360."""
     return np.asarray(angles_deg % 360 % 360)
-
-
-def check_array(array: object) -> SensorArray:
-    if not isinstance(array, SensorArray):
-        raise InputError(
-            "Expected a LinearArray, CircularArray or SensorArray(positions_m); "
-            f"got {type(array).__name__}."
-        )
-    return array
 
 
 def _is_in_metres(name: str, metres: object, wavelengths: object) -> bool:

@@ -17,7 +17,8 @@ class Directions:
     angles_deg : array of shape (n_rows, n_columns)
         A source keeps its column. NaN where a column has no source.
     strength_db : array of shape (n_rows, n_columns)
-        The source's power over the noise at one sensor. NaN while the source is not heard.
+        The source's power over the noise at one sensor; for audio, the power that was traced to
+        it, over that of a signal of RMS 1. NaN while the source is not heard.
     rejected : bool array of shape (n_rows,)
         Whether the snapshot held an interferer or a bad value; for audio, whether it was silent.
     model_fit : array of shape (n_rows,)

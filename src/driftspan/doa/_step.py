@@ -267,7 +267,8 @@ def _judge(state: State, scratch: _Scratch, energy: float, explained: float, lea
     running, leftover, n_sources = state.running, energy - explained, 0
     for t in range(len(state.tracks)):
         match = int(state.tracks[t, MATCH])
-        if match >= 0 and _is_source(state, t):
+        may_be_source = not state.settings[N_SOURCES] and is_steady(state.tracks, t)
+        if match >= 0 and (may_be_source or _is_source(state, t)):
             n_sources += 1
         elif match >= 0:
             leftover += len(scratch.x) * abs2(scratch.amplitudes[match])

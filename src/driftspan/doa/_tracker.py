@@ -10,28 +10,24 @@ from scipy.special import gammaincinv
 from driftspan._rows import Rows, one_row
 from driftspan._types import Array
 from driftspan.doa import _step, _tracks
-from driftspan.doa._arrays import SensorArray, check_array
+from driftspan.doa._arrays import SensorArray
+from driftspan.doa._base import MAX_SOURCES, AliasingWarning, DirectionModel
 from driftspan.doa._readout import UNEVEN_LINE_SCALE, null_spectrum, scan_places, to_degrees
 from driftspan.doa._result import Directions
 from driftspan.errors import InputError, check_choice, check_count, check_number
 from driftspan.kernels.linalg import polar, random_basis
-from driftspan.state import Freezable, storable
+from driftspan.state import storable
 
 if TYPE_CHECKING:
     from driftspan.trackers import Tracker
 
 LIGHT_SPEED_M_S = 299_792_458.0
-MAX_SOURCES = 32
-_SPARE_RANK, _DEFAULT_MAX_SOURCES = 2, 6
+_SPARE_RANK = 2
 _NO_BASES = np.empty((0, 0, 0), complex)
 
 
-class AliasingWarning(UserWarning):
-    """The sensors are over half a wavelength apart, so different directions can look alike."""
-
-
 @storable("doa.DirectionTracker")
-class DirectionTracker(Freezable):
+class DirectionTracker(DirectionModel):
     """Follow the directions of narrowband sources, and ignore intermittent interferers.
 
     Parameters
@@ -84,19 +80,14 @@ class DirectionTracker(Freezable):
         elevation_deg: float = 0.0,
         compass: bool = False,
     ) -> None:
-        self.array = check_array(array)
-        self.n_sources = None if n_sources is None else array.check_sources("n_sources", n_sources)
-        self.max_sources = max_sources
+        super().__init__(array, n_sources, max_sources, wave_speed_m_s, compass)
         self.half_life = check_number("half_life", half_life, 2, 1e9, "[]")
         self.tracker = _checked_copy(tracker, array, self.n_sources)
         self.method = check_choice("method", method, ("auto", "esprit", "music"))
         self.smoothing = smoothing
         self.reject_interferers = bool(reject_interferers)
         self.carrier_hz = carrier_hz
-        self.wave_speed_m_s = check_number("wave_speed_m_s", wave_speed_m_s, 0, np.inf)
         self.elevation_deg = check_number("elevation_deg", elevation_deg, -90, 90)
-        self.compass = bool(compass)
-        self.n_samples_seen_ = 0
         self._wavelength = array.wavelength(
             None
             if carrier_hz is None
@@ -121,7 +112,7 @@ class DirectionTracker(Freezable):
                 "Expected complex snapshots; got real values, which cannot tell left from right. "
                 "For sound use WidebandTracker."
             )
-        out = np.empty((rows.n_rows, self._out_width))
+        out = np.empty((rows.n_rows, 2 * self.n_columns + 2))
         for span, block in rows.blocks(np.dtype(complex)):
             self._run(block, out[span])
         return self._result(out)
@@ -132,7 +123,7 @@ class DirectionTracker(Freezable):
         if not is_plain:
             return self.track(one_row(z))[0]
         self.array.check_channels(len(z))
-        out = np.empty((1, self._out_width))
+        out = np.empty((1, 2 * self.n_columns + 2))
         self._run(z.astype(complex)[None], out)
         return self._result(out[0])
 
@@ -155,8 +146,9 @@ class DirectionTracker(Freezable):
         return angles, null_spectrum(basis, self._steering(angles)[..., : basis.shape[1]])
 
     @property
-    def _out_width(self) -> int:
-        return 2 * (self.n_sources or len(self._state.basis)) + 2
+    def n_columns(self) -> int:
+        """The number of columns in the results."""
+        return self.n_sources or len(self._state.basis)
 
     def _run(self, block: Array, out: Array) -> None:
         if self.array.channels is not None:
@@ -184,16 +176,6 @@ class DirectionTracker(Freezable):
         block = np.where(np.isnan(block).any(axis=1, keepdims=True), 0, block)
         _step.run(self._state, block, bases, True, out)
         out[rejected, _step.REJECTED] = True
-
-    def _result(self, out: Array) -> Directions:
-        width = out.shape[-1] // 2 - 1
-        angles = to_degrees(out[..., :width], self._line_scale)
-        return Directions(
-            self.array.compass_deg(angles) if self.compass else angles,
-            out[..., width : 2 * width],
-            out.T[_step.REJECTED] > 0,
-            out.T[_step.MODEL_FIT],
-        )
 
     def _steering(self, angles_deg: Array) -> Array:
         elevation = 0.0 if self.array.is_line else self.elevation_deg
@@ -232,11 +214,7 @@ class DirectionTracker(Freezable):
         return n_sensors - n_subarrays + 1
 
     def _rank(self, size: int) -> int:
-        rank = _DEFAULT_MAX_SOURCES
-        if self.max_sources is not None:
-            rank = self.array.check_sources("max_sources", self.max_sources)
-        if max(rank, self.n_sources or 0) > MAX_SOURCES:
-            raise InputError(f"At most {MAX_SOURCES} sources can be tracked.")
+        rank = self.max_sources
         if self.n_sources:
             rank = self.n_sources + _SPARE_RANK * self.reject_interferers
         if self.tracker is not None and self.tracker.n_components:
@@ -278,10 +256,6 @@ class DirectionTracker(Freezable):
                 array.n_sensors - np.arange(rank + 1)[:, None], [0.25, 0.9999]
             ),
         )
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # joblib and Dask unpickle arrays as read-only, and the kernel writes in place.
-        vars(self).update(copy.deepcopy(state))
 
 
 def _checked_copy(tracker: Any, array: SensorArray, n_sources: int | None) -> "Tracker | None":

@@ -1,0 +1,94 @@
+"""`driftspan doa`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from driftspan.cli._execute import execute
+from driftspan.cli._options import RunFlags
+
+
+def command(
+    address: Annotated[
+        str,
+        Argument(
+            metavar="RECORDING",
+            help="Multichannel WAV or FLAC, SigMF, or NPY; - reads WAV from a pipe.",
+        ),
+    ],
+    array: Annotated[
+        Path, Option(metavar="CSV", help="The sensors' x,y or x,y,z in metres, in channel order.")
+    ],
+    flags: RunFlags,
+    sources: Annotated[
+        int | None, Option(min=1, metavar="K", help="How many there are. Default: estimated.")
+    ] = None,
+    max_sources: Annotated[
+        int | None, Option(min=1, metavar="K", help="The most to estimate. Default: up to 6.")
+    ] = None,
+    compass: Annotated[bool, Option("--compass", help="Give angles clockwise from +y.")] = False,
+    wave_speed_m_s: Annotated[
+        float | None, Option(metavar="SPEED", help="Default: 343 for sound, light's for radio.")
+    ] = None,
+    sample_rate_hz: Annotated[
+        float | None, Option(metavar="HZ", help="In place of the recording's; NPY has none.")
+    ] = None,
+    band_hz: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="LOW HIGH", help="Sound: the band to use. Default: to suit the array."),
+    ] = None,
+    half_life_s: Annotated[
+        float | None, Option(metavar="SECONDS", help="Sound: the memory. Default: 0.5.")
+    ] = None,
+    carrier_hz: Annotated[
+        float | None, Option(metavar="HZ", help="Radio: the carrier. Default: SigMF's own.")
+    ] = None,
+    half_life: Annotated[
+        float | None, Option(metavar="SNAPSHOTS", help="Radio: the memory. Default: 14.")
+    ] = None,
+    smoothing: Annotated[
+        bool, Option("--smoothing", help="Radio: separate echoes, on an evenly spaced line.")
+    ] = False,
+    keep_bursts: Annotated[
+        bool, Option("--keep-bursts", help="Radio: intermittent signals are sources too.")
+    ] = False,
+    elevation_deg: Annotated[
+        float | None, Option(metavar="DEGREES", help="Radio: the sources' elevation. Default: 0.")
+    ] = None,
+    every: Annotated[int, Option(min=1, metavar="N", help="Write one row in N.")] = 1,
+    freeze: Annotated[
+        bool | None,
+        Option("--freeze/--learn", help="Only judge with the model in --state, or learn again."),
+    ] = None,
+) -> None:
+    """Track the directions of sound or radio sources.
+
+    Writes directions.csv, and azimuth_deg in summary.json. Angles are counter-clockwise from +x,
+    or from broadside if the sensors lie on a line. A pipe without -o is answered with one JSON
+    line for each frame.
+    """
+    from driftspan.io.geometry import read_array
+    from driftspan.io.recordings import open_recording
+    from driftspan.jobs.doa import DoaJob
+
+    options = {
+        "n_sources": sources,
+        "max_sources": max_sources,
+        "compass": compass or None,
+        "wave_speed_m_s": wave_speed_m_s,
+        "band_hz": band_hz,
+        "half_life_s": half_life_s,
+        "carrier_hz": carrier_hz,
+        "half_life": half_life,
+        "smoothing": smoothing or None,
+        "reject_interferers": False if keep_bursts else None,
+        "elevation_deg": elevation_deg,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    sensors = read_array(array)
+    recording = open_recording(address)
+    job = DoaJob(
+        recording, sensors, given, sample_rate_hz=sample_rate_hz, every=every, freeze=freeze
+    )
+    execute(job, flags)
