@@ -40,7 +40,7 @@ def read_distances(path: Path, receivers: list[str]) -> Array:
         if names.count(receiver) != 1:
             raise InputError(
                 f"{path} names the receiver {receiver!r} {names.count(receiver)} times; "
-                "it needs one distance."
+                f"it needs one distance. The names there begin with {names[:5]}."
             )
         if not 0 < (distance := values[names.index(receiver)]) < np.inf:
             raise InputError(

@@ -19,7 +19,6 @@ _ALL = -1
 TimeOf = Callable[[int], str]
 
 
-@storable("monitor.Event")
 class Event(NamedTuple):
     """Alarms with fewer than 10 quiet rows between them.
 

@@ -13,7 +13,7 @@ def steady_rotation(components: Array, rows: Array) -> Array:
 
     Every provisional fit is a fresh one, and reading it may not change the tracker. So all of
     them are aligned to a reference that depends on the rows alone: power iterations over
-    prefixes of doubling length, each of which keeps the orientation of the last.
+    prefixes of growing length, each of which keeps the orientation of the last.
     """
     stride = -(-rows.shape[1] // _MOST_FEATURES)
     components, rows = components[:, ::stride], rows[:, ::stride].astype(components.dtype)
@@ -22,7 +22,7 @@ def steady_rotation(components: Array, rows: Array) -> Array:
     directions = np.divide(rows, largest, out=rows, where=largest > 0)
     rank, n_features = components.shape
     reference = random_basis(np.random.default_rng(0), rank, n_features, components.dtype)
-    for power in range(len(rows).bit_length() + 1):
-        prefix = directions[: 2**power]
+    for power in range(((len(rows) - 1).bit_length() + 1) // 2 + 1):
+        prefix = directions[: 4**power]
         reference = polar(1e-3 * reference + (reference @ prefix.conj().T) @ prefix)
     return aligning_rotation(components, reference)

@@ -7,11 +7,10 @@ added while the residuals' spectrum stands above that of noise.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel
-from driftspan.kernels.linalg import double, gaussian
+from driftspan.kernels.linalg import cholesky, double, gaussian
 from driftspan.kernels.regression import LARGEST_VALUE, Fit, new_fit, robust_solve
 from driftspan.kernels.wide import abs2
 from driftspan.trackers.robust._layout import LEAST_SCALE, LEAST_STEP, N_FEATURE_ROWS
@@ -214,12 +213,17 @@ def _alternate(
         found, is_late = coefficients.shape[1], sweep >= _MOST_SWEEPS - 4
         # Until the scales settle, the residuals' patterns are the fit's own errors.
         if found < most and (settled or (is_late and found < least)):
-            directions, n_clear = _strongest(residuals, weights, n_active - found, found)
-            wanted = least - found if is_late or not n_clear else min(n_clear, most - found)
-            if wanted > 0:
+            gram, edge = _residual_gram(residuals, weights, n_active - found, found)
+            # Cholesky's test for an eigenvalue above the edge costs a tenth of finding them all.
+            if found < least or not cholesky(edge * np.eye(n_rows) - gram):
+                powers, patterns = np.linalg.eigh(gram)
+                n_clear = min(int(np.count_nonzero(powers > edge)), most - found)
+                wanted = max(least - found if is_late or not n_clear else n_clear, 0)
                 padding = gaussian(rng, (n_rows, max(0, wanted - n_rows)), residuals.dtype)
-                coefficients = np.column_stack([coefficients, directions[:, :wanted], padding])
-                settled = False
+                coefficients = np.column_stack(
+                    [coefficients, patterns[:, ::-1][:, :wanted], padding]
+                )
+                settled = settled and not wanted
         if settled:
             break
         settled = columns.refit(coefficients, weights, annealing=0.25)[1]
@@ -235,13 +239,13 @@ def _alternate(
     return columns.refit(coefficients, weights, annealing=0.8)[0], weights
 
 
-def _strongest(residuals: Array, weights: Array, n_free: int, rank: int) -> tuple[Array, int]:
-    """The residuals' row patterns, strongest first, and how many stand clear of noise."""
+def _residual_gram(residuals: Array, weights: Array, n_free: int, rank: int) -> tuple[Array, float]:
+    """The Gram matrix of the rows' clipped residuals, and the top eigenvalue of such noise."""
     limited = residuals / np.maximum(np.abs(residuals) / 3, 1) * (weights**2)[:, None]
-    powers, patterns = linalg.eigh(limited @ limited.conj().T, check_finite=False, driver="evd")
+    gram = limited @ limited.conj().T
     n_good = max(int(np.count_nonzero(weights)) - rank - 1, 1)
-    edge = 1.15 * noise_edge(max(n_free, 1), n_good) * powers.sum() / max(n_free, 1)
-    return patterns[:, ::-1], int(np.count_nonzero(powers > edge))
+    power = float(gram.trace().real) / max(n_free, 1)
+    return gram, 1.15 * noise_edge(max(n_free, 1), n_good) * power
 
 
 def _orthonormalised(coefficients: Array, weights: Array, center: bool) -> Array:
