@@ -184,6 +184,12 @@ def test_array_tables_as_people_save_them(text):
     )
 
 
+@pytest.mark.parametrize("header", ["", "x", "X (m)"])
+def test_evenly_spaced_positions_are_not_a_counter(header):
+    np.savetxt("a.csv", np.arange(20), "%d", header=header, comments="")
+    assert read_array(Path("a.csv")).spacing == 1
+
+
 def test_array_table_with_wiring():
     Path("a.csv").write_text("channel,x_wavelengths,gain_db,phase_deg\n2,0,0,0\n0,0.5,20,90\n")
     array = read_array(Path("a.csv"))
@@ -196,6 +202,7 @@ def test_array_table_with_wiring():
     [
         ("x,y\n0,0\n1,\n2,1\n", "line 3: y is not a number"),
         ("x,y_in\n0,0\n1,1\n", "'y_in'"),
+        ("1,0,0\n2,0.1,0\n3,0,0.1\n", "Add a header"),
         ("east,north\n0,0\n1,1\n", "none of them"),
     ],
 )

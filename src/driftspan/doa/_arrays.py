@@ -79,7 +79,7 @@ class SensorArray:
     ) -> Array:
         """The response to a distant source at each angle, of shape (..., n_sensors)."""
         phases = self.advances(angles_deg, elevation_deg) / self.wavelength(wavelength_m)
-        return np.exp(2j * np.pi * phases)
+        return np.asarray(np.exp(2j * np.pi * phases))
 
     def advances(self, angles_deg: Any, elevation_deg: Any = 0.0) -> Array:
         """How much nearer than the first sensor each one is to a source, (..., n_sensors)."""

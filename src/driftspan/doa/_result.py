@@ -40,4 +40,5 @@ class Directions:
 
     def __getitem__(self, rows: Any) -> "Directions":
         """The result for one row or a range of rows."""
-        return Directions(*(None if part is None else part[rows] for part in vars(self).values()))
+        parts: list[Any] = [None if part is None else part[rows] for part in vars(self).values()]
+        return Directions(*parts)

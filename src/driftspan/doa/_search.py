@@ -9,6 +9,7 @@ from driftspan.doa._arrays import SensorArray
 from driftspan.doa._readout import UNEVEN_LINE_SCALE
 from driftspan.errors import InputError
 from driftspan.kernels.jit import inlined
+from driftspan.kernels.wide import abs2
 
 N_CELLS = 180
 # A line's histogram runs past sin θ = ±1, so that votes which overshoot do not pile up there.
@@ -114,10 +115,12 @@ def refine(search: Search, bin_: int, point: int, phasors: Array, direction: Arr
     for j in range(len(phasors)):
         phasors[j] *= complex(search.steering[0, j, point], -search.steering[1, j, point])
         mean += phasors[j]
+    mean *= 1 / np.sqrt(abs2(mean) + 1e-30)
     x = y = z = total = 0.0
     for j in range(len(phasors)):
         turned = phasors[j] * np.conj(mean)
-        phase = np.arctan2(turned.imag, turned.real)
+        # Within 1% of the angle up to a radian, and far cheaper than arctan2.
+        phase = 3 * turned.imag / (2 + turned.real) if turned.real > -0.5 else np.pi
         phasors[j], total = phase, total + phase
         x += search.inverse[0, j] * phase
         y += search.inverse[1, j] * phase
@@ -139,7 +142,8 @@ def locate(search: Search, direction: Array, length: float) -> tuple[float, floa
         return ((share + 1) / 2 * (N_CELLS - 1), 1.0) if abs(share) < 1 else (0.0, 0.0)
     height = np.sqrt(max(1 - length * length, 0.0))
     x, y = direction[0] + height * search.normal[0], direction[1] + height * search.normal[1]
-    return np.arctan2(y, x) / (2 * np.pi) % 1 * N_CELLS, min(np.sqrt(x * x + y * y), 1.0)
+    turns = np.arctan2(y, x) / (2 * np.pi)
+    return (turns + (turns < 0)) * N_CELLS, min(np.sqrt(x * x + y * y), 1.0)
 
 
 @inlined

@@ -42,14 +42,17 @@ from driftspan.state import storable
 
 # Entries of `State.settings`, which never change, and of `State.running`.
 KEEP, MEMORY, BEAMWIDTH, N_SOURCES, IS_ROBUST, IS_LINE = range(6)
-N_LEARNT, WEIGHTS, SQUARED_WEIGHTS, RANK, N_FOUND, LOG_OFF_SHARE, LOG_LEFTOVER = range(7)
+N_LEARNT, WEIGHTS, SQUARED_WEIGHTS, RANK, N_FOUND, LOG_ENERGY, LOG_OFF_SHARE, LOG_LEFTOVER = range(
+    8
+)
 # The last columns of the output, after each source's place and then each source's strength.
 MODEL_FIT, REJECTED = -2, -1
 
-_CLIP = 3.0
+_CLIP, _LOUD, _LOUD_WEIGHT = 3.0, 6.0, 0.1
 _UNRESOLVED = 0.25  # In beamwidths.
 _LEAST_LEFTOVER = 1e-3
 _SETTLING = 10
+_SURE_BEAM_SNR = 10.0
 
 
 @storable("doa.State")
@@ -144,20 +147,31 @@ def _track_basis(state: State, scratch: _Scratch, energy: float) -> None:
     running, keep, size = state.running, state.settings[KEEP], len(state.covariance)
     weight, scale = 1.0, 1.0
     if state.settings[IS_ROBUST]:
-        # Every snapshot counts alike however loud it is, and less if it is far off the subspace.
+        # Snapshots count alike however loud they are, and less if far off the subspace.
         scale = energy
+        if state.settings[N_SOURCES] == size - 1:
+            weight = _weigh_loudness(running, np.log(energy))
         if running[RANK]:
             own = inner(scratch.x[:size], scratch.x).real + 1e-300
             inside = energy_inside(state.basis, int(running[RANK]), scratch.x)
-            log_off = np.log(max(1 - inside / own, _LEAST_LEFTOVER))
-            weight = min(1.0, _CLIP * np.exp(running[LOG_OFF_SHARE] - log_off))
-            running[LOG_OFF_SHARE] = step_quantile(running[LOG_OFF_SHARE], log_off, 0.5, 0.2)
+            log_off = np.log(max(1 - inside / own, 1e-6))
+            weight = min(weight, _CLIP * np.exp(running[LOG_OFF_SHARE] - log_off))
+            step = max(0.2, 8 / running[N_LEARNT])
+            running[LOG_OFF_SHARE] = step_quantile(running[LOG_OFF_SHARE], log_off, 0.5, step)
     learn_snapshot(state.covariance, scratch.x, keep, weight / scale, scratch.part)
     running[WEIGHTS] = keep * running[WEIGHTS] + weight
     running[SQUARED_WEIGHTS] = keep * keep * running[SQUARED_WEIGHTS] + weight * weight
     iterate_basis(state.covariance, state.basis, scratch.powers, scratch.part)
     n_snapshots = running[WEIGHTS] ** 2 / running[SQUARED_WEIGHTS]
     running[RANK] = count_signals(scratch.powers, size, n_snapshots, int(state.settings[N_SOURCES]))
+
+
+@inlined
+def _weigh_loudness(running: Array, log_energy: float) -> float:
+    """With no dimension to spare, an interferer shows only by its loudness."""
+    usual = running[LOG_ENERGY] if running[LOG_ENERGY] else log_energy
+    running[LOG_ENERGY] = step_quantile(usual, log_energy, 0.5, 0.2)
+    return float(min(1.0, max(_LOUD * np.exp(usual - log_energy), _LOUD_WEIGHT)))
 
 
 @inlined
@@ -286,16 +300,19 @@ def _judge(state: State, scratch: _Scratch, energy: float, explained: float, lea
 @inlined
 def _write(state: State, out: Array) -> None:
     tracks, n_columns, fit, n_fitted = state.tracks, (len(out) - 2) // 2, 0.0, 0
+    memory = state.settings[MEMORY]
     for column in range(len(out)):
         out[column] = np.nan
     for t in range(len(tracks)):
         if not (tracks[t, AGE] and _is_source(state, t)):
             continue
         column = int(tracks[t, COLUMN])
-        out[column] = current_place(tracks, t, state.settings[MEMORY] - 1)
-        if tracks[t, UNSEEN] < 0.25 * state.settings[MEMORY]:
-            power_db = np.log(tracks[t, POWER] + 1e-300) - state.running[LOG_LEFTOVER]
-            out[n_columns + column] = power_db * (10 / np.log(10))
+        out[column] = current_place(tracks, t, memory - 1)
+        log_snr = np.log(tracks[t, POWER] + 1e-300) - state.running[LOG_LEFTOVER]
+        # Noise passes the count's test now and then, but weakly and not for long.
+        is_strong = log_snr > np.log(_SURE_BEAM_SNR / state.steering.shape[1])
+        if tracks[t, UNSEEN] < 0.25 * memory and (is_strong or tracks[t, AGE] > 2 * memory):
+            out[n_columns + column] = log_snr * (10 / np.log(10))
             fit += tracks[t, FIT]
             n_fitted += 1
     if n_fitted:

@@ -55,8 +55,10 @@ def count_signals(powers: Array, size: int, n_snapshots: float, n_expected: int)
     for k in range(len(powers)):
         if n_snapshots < k + 2:
             break
-        margin = 0.2 if k < n_expected else 0.7
-        edge = (1 + (np.sqrt(size - k) + margin) / np.sqrt(n_snapshots - k)) ** 2
+        # The Marchenko-Pastur edge, narrowed because the eigenvalues are shares of their sum.
+        margin = 0.3 if k < n_expected else 0.9
+        spread = (np.sqrt(size - k - 1) + margin) * (size - k) / (size - k + 1)
+        edge = (1 + spread / np.sqrt(n_snapshots - k)) ** 2
         if powers[k] > max(min(edge / (size - k), 0.9) * rest, _DYNAMIC_RANGE):
             count = k + 1
         rest -= powers[k]

@@ -232,7 +232,8 @@ class DirectionTracker(DirectionModel):
                     f"The array is {aperture:,.0f} wavelengths wide, too wide to scan. "
                     "Check the unit of its positions, and the carrier."
                 )
-            places = scan_places(array.is_line, 8 * int(max(24, 2 / beamwidth)))
+            n_beams = (2 * self._line_scale or 1) / beamwidth
+            places = scan_places(array.is_line, 8 * int(max(16, 2 * n_beams)))
             steering = self._steering(to_degrees(places, self._line_scale))[:, :size].T
             grid = np.ascontiguousarray([steering.real, steering.imag])
         if array.is_line:
@@ -245,7 +246,7 @@ class DirectionTracker(DirectionModel):
         settings = [keep, 1 / (1 - keep), beamwidth, self.n_sources or 0]
         return _step.State(
             settings=np.array([*settings, self.reject_interferers, array.is_line], float),
-            running=np.zeros(7),
+            running=np.zeros(8),
             covariance=np.zeros((size, size), complex),
             basis=random_basis(np.random.default_rng(0), rank, size, np.dtype(complex)),
             steering=np.zeros((rank, array.n_sensors), complex),

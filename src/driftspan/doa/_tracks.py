@@ -35,6 +35,7 @@ def follow(tracks: Array, places: Array, count: int, beamwidth: float, memory: f
         tracks[t, MATCH] = -1
         if tracks[t, UNSEEN] < memory:
             tracks[t, PLACE] += tracks[t, VELOCITY]
+            tracks[t, SEEN_AT] += tracks[t, VELOCITY]
     unclaimed = _match(tracks, places, count, _GATE * beamwidth)
     for t in range(len(tracks)):
         if tracks[t, AGE]:
@@ -69,6 +70,9 @@ def _match(tracks: Array, places: Array, count: int, gate: float) -> int:
 @inlined
 def _move(tracks: Array, t: int, places: Array, beamwidth: float, memory: float) -> None:
     other = _crossing_partner(tracks, t, _CROSSING * beamwidth, memory)
+    # Estimates jitter when another source is within the beam, so they are then smoothed.
+    is_crowded = _crossing_partner(tracks, t, beamwidth, memory) >= 0
+    gain = 1.5 / memory if is_crowded else 1.0
     match = int(tracks[t, MATCH])
     if match < 0 and (other < 0 or tracks[other, MATCH] < 0):
         tracks[t, UNSEEN] += 1
@@ -85,14 +89,17 @@ def _move(tracks: Array, t: int, places: Array, beamwidth: float, memory: float)
         if not tracks[t, HIDDEN] and tracks[t, AGE] > memory:
             limit = 0.5 * beamwidth / memory
             tracks[t, VELOCITY] += min(max(miss, -limit), limit) / (_VELOCITY_MEMORIES * memory)
-        tracks[t, PLACE] = tracks[t, SEEN_AT] = places[match]
-        tracks[t, HIDDEN] = 0
+        tracks[t, SEEN_AT] += gain * wrapped(places[match] - tracks[t, SEEN_AT])
+        tracks[t, PLACE], tracks[t, HIDDEN] = places[match], 0
         return
     # Directions this close blur into each other, so the tracks go on at their earlier speeds.
     tracks[t, VELOCITY] *= 1 - 1 / (_LONGEST_CROSSING * memory)
     if match >= 0 and tracks[other, MATCH] >= 0:
-        tracks[t, PLACE] += wrapped(places[match] - tracks[t, PLACE]) / (4 * memory)
-        tracks[t, SEEN_AT], tracks[t, HIDDEN] = places[match], 1
+        # The nearer they should be, the more their estimates repel, and the less they are heeded.
+        apart = wrapped(tracks[other, PLACE] - tracks[t, PLACE]) / (_CROSSING * beamwidth)
+        tracks[t, PLACE] += apart**2 * wrapped(places[match] - tracks[t, PLACE]) / (3 * memory)
+        tracks[t, SEEN_AT] += gain * wrapped(places[match] - tracks[t, SEEN_AT])
+        tracks[t, HIDDEN] = 1
         return
     shared = places[int(max(match, tracks[other, MATCH]))]
     share = tracks[other, POWER] / (tracks[t, POWER] + tracks[other, POWER] + 1e-300)
@@ -178,7 +185,9 @@ def assign_columns(tracks: Array, n_columns: int, memory: float, is_count_known:
     if standing == 3:
         # A loud newcomer may be a long burst, and has to outlast that suspicion.
         has_lasted = tracks[best, AGE] > min(0.8 * tracks[worst, AGE], 10 * memory)
-        wins = is_proven and has_lasted and tracks[best, POWER] > 2 * tracks[worst, POWER]
+        is_as_steady = tracks[best, QUIET] < tracks[worst, QUIET] + _QUIET_LEVEL
+        is_louder = tracks[best, POWER] > 2 * tracks[worst, POWER]
+        wins = is_proven and has_lasted and is_as_steady and is_louder
     else:
         wins = is_proven or (is_count_known and tracks[worst, AGE] < memory and not standing)
     if wins:

@@ -101,7 +101,7 @@ def _step(
     for bin_ in range(len(frame)):
         power = _track_bin(pool, bin_, frame[bin_], scratch.vector)
         # Most cells hold only steady noise. They vote now and then, so a steady source is found.
-        is_due = (pool.running[N_FRAMES] + bin_) % _STEADY_STRIDE == 0
+        is_due = (int(pool.running[N_FRAMES]) + bin_) % _STEADY_STRIDE == 0
         if power > 0 and (power > 3 * pool.floors[bin_] or is_due):
             _vote(pool, search, scratch, bin_, power)
     pool.running[N_FRAMES] += 1

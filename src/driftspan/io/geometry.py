@@ -14,6 +14,13 @@ from driftspan.io.tables import Block, TableFile
 _COORDINATE = re.compile(r"([xyz])(?:[ _]*[(\[]?(m|cm|mm|wavelengths)[)\]]?)?")
 _METRES_IN = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 _EXTRAS = ("channel", "gain", "gain_db", "phase_deg")
+# Named in advance, so that evenly spaced positions are not taken for a counter or a clock.
+_USUAL_TITLES = [
+    form.format(axis, unit)
+    for axis in "xyzXYZ"
+    for unit in (*_METRES_IN, "wavelengths")
+    for form in ("{}", "{}_{}", "{} ({})", "{} [{}]")
+] + ["column_1", "column_2", "column_3"]
 # A column such as z_in or gain_re must not be dropped in silence.
 _MISSPELT = re.compile(r"[xyz][^a-z].*|.*(?:gain|phase|chan).*")
 
@@ -21,7 +28,7 @@ _MISSPELT = re.compile(r"[xyz][^a-z].*|.*(?:gain|phase|chan).*")
 def read_array(path: Path) -> SensorArray:
     """Read one row per sensor: x, y, z, and perhaps channel, gain or gain_db, and phase_deg."""
     table = TableFile(path)
-    layout = table.open()
+    layout = table.open(_USUAL_TITLES)
     if layout.format.titles:
         titles = {name: (layout.format.titles.get(name) or name) for name in layout.columns}
     elif len(layout.sensors) <= 3:
@@ -39,7 +46,7 @@ def read_array(path: Path) -> SensorArray:
                 f"or as x_cm, x_mm, x_wavelengths), {', '.join(_EXTRAS)}."
             )
     roles = {name: role for name, role in roles.items() if _is_known(role)}
-    # Opened again, so that a column of 0, 1, 2 is not taken for a counter.
+    # Likewise for any other spelling.
     layout = table.open(list(roles))
     block = Block.concatenate(list(table.blocks()))
     columns = {role: block.values[:, layout.sensors.index(name)] for name, role in roles.items()}
@@ -47,6 +54,10 @@ def read_array(path: Path) -> SensorArray:
         if (is_bad := ~np.isfinite(values)).any():
             place = f"{layout.format.place} {block.lines[is_bad][0]}"
             raise InputError(f"{path}, {place}: {role} is not a number.")
+    if not layout.format.titles and _starts_with_row_numbers(list(columns.values())):
+        raise InputError(
+            f"The first column of {path} could be x or the sensors' numbers. Add a header."
+        )
     try:
         if len(columns) < len(roles):
             raise InputError("Two columns have the same name.")
@@ -58,6 +69,11 @@ def read_array(path: Path) -> SensorArray:
 
 def _is_known(role: str) -> bool:
     return bool(_COORDINATE.fullmatch(role)) or role in _EXTRAS
+
+
+def _starts_with_row_numbers(columns: list[Array]) -> bool:
+    counts = columns[0][0] in (0, 1) and (np.diff(columns[0]) == 1).all()
+    return bool(counts and any(np.ptp(column) for column in columns[1:]))
 
 
 def _positions(columns: dict[str, Array]) -> dict[str, Any]:

@@ -187,7 +187,7 @@ class DoaJob(Job[Array]):
                 **({"Seconds": summary["duration_s"]} if self._rate_hz else {}),
                 "Samples": summary["samples"],
                 self._flag.capitalize(): f"{summary[f'{self._flag}_share']:.0%}",
-                "Fit of the array, up to 1": summary["model_fit"],
+                "Array fit (best: 1)": summary["model_fit"],
             }
         )
         for note in summary["warnings"] + summary["notes"]:
@@ -287,7 +287,7 @@ class DoaJob(Job[Array]):
         if isinstance(model, WidebandTracker):
             return np.sort(model.overall_deg())
         counts = visits.sum(axis=1)
-        lasting = counts > _LEAST_PRESENCE * max(counts.max(), 0.1 * self.tally["n_rows"])
+        lasting = counts > _LEAST_PRESENCE * max(counts.max(), 0.3 * self.tally["n_rows"])
         medians = np.array([_circular_median(row) for row in visits[lasting]]) / _CELLS_PER_DEG
         is_signed = model.array.is_line and not model.compass
         return np.sort((medians + 180) % 360 - 180 if is_signed else medians)

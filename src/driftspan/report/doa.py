@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLOURS = (BLUE, ORANGE, GREEN, RED, "#8a4fb0", "#17a5b5")
+_LABEL_GAP_DEG = 12
 
 
 class History:
@@ -73,7 +74,7 @@ def plot_directions(
 def plot_polar(
     axes: Any, scan_deg: Array, spectrum: Array, sources_deg: Array, *, zero_up: bool
 ) -> Any:
-    """Draw a spectrum on polar axes, with a ray for each source. `zero_up` runs clockwise."""
+    """Draw a spectrum on polar axes, with a ray for each sorted source. `zero_up` runs clockwise."""
     if zero_up:
         axes.set_theta_zero_location("N")
         axes.set_theta_direction(-1)
@@ -81,9 +82,10 @@ def plot_polar(
         axes.set_thetalim(-np.pi / 2, np.pi / 2)
     radii = spectrum / max(spectrum.max(), 1e-30)
     axes.fill([0, *np.radians(scan_deg), 0], [0, *radii, 0], color=GREY, alpha=0.6, linewidth=0)
-    for angle in sources_deg:
+    for angle, gap in zip(sources_deg, np.diff(sources_deg, prepend=-np.inf), strict=True):
         axes.plot(np.radians([angle, angle]), [0, 1.05], color=BLUE)
-        axes.text(np.radians(angle), 1.2, f"{angle:.1f}°", color=BLUE, ha="center", va="center")
+        if gap > _LABEL_GAP_DEG:
+            axes.text(np.radians(angle), 1.2, f"{angle:.0f}°", color=BLUE, ha="center", va="center")
     axes.set(ylim=(0, 1.4), yticks=[0.5, 1], yticklabels=[])
     axes.grid(alpha=0.4)
     return axes
