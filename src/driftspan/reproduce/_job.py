@@ -86,12 +86,12 @@ class ReproduceJob(Job[list[str]]):
             page.text(caveat)
         for findings in self._findings.values():
             page.heading(findings.title, findings.setting)
-            for table in _claims_table(findings), *findings.tables.values():
-                page.text(table.caption)
-                page.table([name.capitalize() for name in table.columns], table.rows)
+            _add_table(page, _claims_table(findings))
             for picture in findings.pictures.values():
-                page.image(picture.png, picture.caption)
                 page.text(picture.caption)
+                page.image(picture.png, picture.caption)
+            for table in findings.tables.values():
+                _add_table(page, table)
 
     def _caveats(self) -> list[str]:
         caveats = [f"{name} was skipped: it needs --video and --masks." for name in self._skipped]
@@ -104,6 +104,11 @@ def _claims_table(findings: Findings) -> Table:
     rows = [(*claim[:-1], _VERDICTS[claim.reproduced]) for claim in findings.claims]
     caption = "Published against measured. Our own methods and absolute times get no verdict."
     return Table(caption, Claim._fields, rows)
+
+
+def _add_table(page: Page, table: Table) -> None:
+    page.text(table.caption)
+    page.table([name.capitalize() for name in table.columns], table.rows)
 
 
 def _count(claims: list[Claim]) -> str:

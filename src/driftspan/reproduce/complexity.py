@@ -52,12 +52,12 @@ _METHODS = {
     ),
     _DEFAULT: Method("Ours", lambda size: RobustTracker(size.rank), {"width": None, "rank": None}),
 }
-_FULL = {
+_FULL: dict[str, tuple[int, ...]] = {
     "width": (1000, 2000, 4000, 8000, 16000),
     "window": (10, 20, 40, 80, 160),
     "rank": (2, 3, 4, 6, 8),
 }
-_QUICK = {"width": (500, 2000), "window": (10, 20), "rank": (2, 4)}
+_QUICK: dict[str, tuple[int, ...]] = {"width": (500, 2000), "window": (10, 20), "rank": (2, 4)}
 
 
 def run(options: Options) -> Findings:
@@ -155,7 +155,7 @@ def _draw(
                 style = line_style(TRACKING) | {"label": name, "linestyle": ":"}
             panels[axis].loglog(sweeps[axis], times, marker=".", **style)
         for axis, axes in panels.items():
-            axes.set_xticks(sweeps[axis], map(str, sweeps[axis]))
+            axes.set_xticks(sweeps[axis])
             axes.set_xticks([], minor=True)
             axes.set_xlabel(axis)
         row[0].set_ylabel("time per sample (µs)")

@@ -9,7 +9,7 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.doa import Crossing, DirectionTracker, make_crossing
 from driftspan.report import GREY, RED
-from driftspan.reproduce._findings import L1_PAPER, Findings, Options, Table, legend_below, listed
+from driftspan.reproduce._findings import L1_PAPER, Findings, Options, Table, listed
 from driftspan.reproduce._methods import (
     AGEING,
     BATCH,
@@ -43,8 +43,8 @@ def run(options: Options) -> Findings:
     for amplitudes in _AMPLITUDES:
         scenes = [make_crossing(amplitudes=amplitudes, random_state=seed) for seed in seeds]
         for method in _METHODS:
-            runs = np.array([_score(method, scene) for scene in scenes])
-            scores[amplitudes, method] = Score(*runs[:, :2].mean(axis=0), np.median(runs[:, 2]))
+            found, leaks, times = np.array([_score(method, scene) for scene in scenes]).T
+            scores[amplitudes, method] = Score(found.mean(), leaks.mean(), np.median(times))
 
     findings = Findings(
         "Direction of arrival",
@@ -156,16 +156,17 @@ def _draw(findings: Findings, scene: Crossing) -> None:
         "Figure 5, from the first run. MUSIC spectra, with dotted lines at the sources (grey) and "
         "the interferer (red)."
     )
-    with findings.plot("figure_5", caption, 3.8, ncols=3, sharey=True) as row:
-        for axes, snapshot in zip(row, _SHOWN_SNAPSHOTS, strict=True):
-            for method, values in spectra.items():
+    layout = {"nrows": len(spectra), "ncols": 3, "sharex": True, "sharey": True}
+    with findings.plot("figure_5", caption, 6.5, **layout) as grid:
+        for column, snapshot in zip(grid.T, _SHOWN_SNAPSHOTS, strict=True):
+            for axes, (method, values) in zip(column, spectra.items(), strict=True):
                 axes.plot(_FREQUENCIES, values[snapshot - 1], **line_style(method))
-            for frequency in scene.frequencies[snapshot - 1]:
-                axes.axvline(frequency, color=GREY, linestyle=":")
-            axes.axvline(scene.interferer_frequency, color=RED, linestyle=":")
-            axes.set(title=f"t = {snapshot}", xlabel="spatial frequency", xlim=(0.1, 0.5))
-        row[0].set_ylabel("spectrum over its floor (dB)")
-        legend_below(row[0], len(_METHODS))
+                for frequency in scene.frequencies[snapshot - 1]:
+                    axes.axvline(frequency, color=GREY, linestyle=":")
+                axes.axvline(scene.interferer_frequency, color=RED, linestyle=":")
+                axes.set(title=f"{method}, t = {snapshot}", xlim=(0.1, 0.5))
+            column[-1].set_xlabel("spatial frequency")
+        grid[len(grid) // 2, 0].set_ylabel("dB over the floor")
 
     caption = "The two highest peaks through the whole of that run. Black lines are the sources."
     with findings.plot("peaks", caption, 2.8, ncols=len(_METHODS), sharey=True) as row:

@@ -31,14 +31,15 @@ _BUDGETS += [Setting(5, 50, 1000)]
 _NAMES = {"random": "non-adaptive", "adaptive": "adaptive", "sweep": "sweep (our default)"}
 _COLOURS = {"random": BLUE, "adaptive": RED, "sweep": GREEN}
 _PUBLISHED = ("random", "adaptive")
-_RADIUS, _LEAST_ITERATES, _N_DOTS, _N_TRACES = 0.01, 400, 3000, 20
+_RADIUS, _N_DOTS, _N_TRACES = 0.01, 3000, 20
+_ITERATES_PER_RUN = 2  # The paper asks for 400 within the radius, from 200 runs.
 
 # For each design, the determinant similarity of each run after 0, 1, 2 ... samples.
 Traces = dict[str, list[Array]]
 
 
 def run(options: Options) -> Findings:
-    seeds = options.seeds(full=40, quick=2)
+    seeds = options.seeds(full=100, quick=2)
     traces = {
         setting: {design: [trace(setting, design, seed) for seed in seeds] for design in _NAMES}
         for setting in {*_PANELS.values(), *_BUDGETS}
@@ -53,7 +54,7 @@ def run(options: Options) -> Findings:
     _judge_convergence(findings, panels)
     _draw_convergence(findings, panels)
     _judge_improvement(findings, panels)
-    _draw_improvement(findings, panels, _LEAST_ITERATES // (20 if options.quick else 1))
+    _draw_improvement(findings, panels, _ITERATES_PER_RUN * max(len(seeds), 10))
     _study_phases(findings, [traces[setting] for setting in _BUDGETS])
     return findings
 
@@ -171,18 +172,25 @@ def _judge_improvement(findings: Findings, panels: dict[str, Traces]) -> None:
         gains("adaptive", late),
     )
     findings.claim(
-        "Figure 2, Lemma 1",
+        "Lemma 1",
         "Adaptive gain per step over the bound's, ζ above 1/2",
+        "at least 1",
+        listed(close),
+        all(gain >= 1 for gain in close.values()),
+    )
+    findings.claim(
+        "Figure 2",
+        "The same",
         "close to 1",
         listed(close),
         all(agrees(gain, 1) for gain in close.values()),
     )
     findings.claim(
-        "Figure 2, Lemma 1",
+        "Figure 2",
         f"The same for ζ from {_RADIUS} to 1/2",
-        "above 1",
+        "well above 1",
         listed(adaptive),
-        all(gain > 1 for gain in adaptive.values()),
+        all(gain > 1 and not agrees(gain, 1) for gain in adaptive.values()),
     )
     findings.claim(
         "Figure 2",
@@ -214,7 +222,7 @@ def _draw_improvement(findings: Findings, panels: dict[str, Traces], least_itera
             axes.plot(grid, bound, color=GREEN, linewidth=1.6, label="bound of Lemma 1", zorder=4)
             axes.axhline(1, color="black", linewidth=0.5)
             reach = bound[0] - 1
-            axes.set(title=_title(letter), xlabel="ζ", ylim=(1 - 2 * reach, 1 + 4 * reach))
+            axes.set(title=_title(letter), xlabel="ζ", ylim=(1 - 2 * reach, 1 + 6 * reach))
         row[0].set_ylabel("ζ after a step, over ζ before it")
         legend_below(row[0], 3)
 
@@ -234,7 +242,7 @@ def _study_phases(findings: Findings, by_budget: list[Traces]) -> None:
         for design in _NAMES
     }
     first, second = (summaries["random"][:, :, 0] / summaries["adaptive"][:, :, 0]).T
-    for source, phase, ratios, published, verdict in (
+    for source, span, ratios, published, verdict in (
         (
             "Figure 3a",
             "until ζ = 1/2",
@@ -251,13 +259,10 @@ def _study_phases(findings: Findings, by_budget: list[Traces]) -> None:
         ),
     ):
         measured = listed({f"m = {m}": ratio for m, ratio in zip(budgets, ratios, strict=True)})
-        quantity = f"Mean samples {phase}, non-adaptive over adaptive"
+        quantity = f"Mean samples {span}, non-adaptive over adaptive"
         findings.claim(source, quantity, published, measured, verdict)
 
-    caption = (
-        f"Figure 3. Mean and interquartile range, with d = {_BUDGETS[0].rank}. The sweep learns in "
-        "jumps, so its second phase is often empty."
-    )
+    caption = f"Figure 3. Mean and interquartile range, with d = {_BUDGETS[0].rank}."
     titles = "(a) From the start to ζ = 1/2", f"(b) From ζ = 1/2 to {_TARGET}"
     with findings.plot("figure_3", caption, ncols=2) as row:
         for phase, axes in enumerate(row):

@@ -9,7 +9,6 @@ from sklearn.metrics import auc, roc_curve
 
 from driftspan import baselines
 from driftspan._types import Array
-from driftspan.errors import InputError
 from driftspan.reproduce._clip import Clip, read_clip
 from driftspan.reproduce._findings import L1_PAPER, Findings, Options, Table, legend_below, listed
 from driftspan.reproduce._methods import (
@@ -26,8 +25,8 @@ from driftspan.reproduce._methods import (
 from driftspan.trackers import L1Tracker, Tracker
 from driftspan.video import BackgroundSubtractor
 
-_WINDOW = 8
-_EXCERPT, _BEFORE_DUSK, _SHOWN_SLOTS = 80, 20, np.array([10, 13, 30, 51, 54])
+_WINDOW, _REHEARSAL = 8, 200
+_AROUND_DUSK, _ADAPTED_PERCENT = 30, 5
 _THRESHOLD = 25.0  # Grey levels; the paper names none.
 _FALSE_RATES = (0.001, 0.01, 0.1)
 _QUICK_PIXELS = 2500
@@ -52,6 +51,11 @@ class Separation(NamedTuple):
     mask: Array
     seconds: Array
 
+    def at(self, places: Array) -> "Separation":
+        return Separation(
+            self.background[places], self.foreground[places], self.mask[places], self.seconds
+        )
+
 
 class Score(NamedTuple):
     false_rates: Array
@@ -68,10 +72,6 @@ def run(options: Options) -> Findings:
     assert options.video is not None
     assert options.masks is not None
     clip = read_clip(options.video, options.masks, _WINDOW)
-    if len(clip.frames) < _EXCERPT:
-        raise InputError(
-            f"{options.video} has {len(clip.frames)} frames; the experiment needs {_EXCERPT}."
-        )
     if options.quick:
         clip = _thinned(clip)
     n_frames, height, width = clip.frames.shape
@@ -82,13 +82,28 @@ def run(options: Options) -> Findings:
         f"start from {_WINDOW} frames, and their masks are the pixels over {_THRESHOLD:g} grey "
         "levels from the background. The verdicts apply only if this is the Lobby sequence.",
     )
-    scores, seconds = {}, {}
+    # Two frames around the sharpest fall in brightness, and three that have masks.
+    dusk = np.diff(clip.frames.mean(axis=(1, 2))).argmin()
+    before, after = np.clip([dusk - _AROUND_DUSK, dusk + _AROUND_DUSK], _WINDOW, n_frames - 1)
+    shown = np.array([before, after, *clip.labelled[[0, len(clip.labelled) // 2, -1]]])
+    chosen = np.union1d(shown, clip.labelled)
+    scores, views = {}, {}
     for method in (*_TRACKERS, IRW, BATCH, _DEFAULT):
-        separate(method, clip.frames[: 2 * _WINDOW], np.array([_WINDOW]))  # Loads the kernels.
-        parts = separate(method, clip.frames, clip.labelled)
-        scores[method], seconds[method] = score(parts, clip.labels), parts.seconds.cumsum()
+        separate(method, clip.frames[:_REHEARSAL], np.array([_WINDOW]))  # Loads the kernels.
+        parts = separate(method, clip.frames, chosen)
+        scores[method] = score(parts.at(chosen.searchsorted(clip.labelled)), clip.labels)
+        views[method] = parts.at(chosen.searchsorted(shown))
+    seconds = {method: view.seconds.cumsum() for method, view in views.items()}
+    marked = {name: 100 * views[name].mask[1].mean() for name in (TRACKING, AGEING, _DEFAULT)}
+    findings.claim(
+        "Figure 2",
+        f"% of the picture in the mask, {after - dusk} frames after the light goes off",
+        f"{TRACKING} adapts",
+        listed(marked),
+        marked[TRACKING] < _ADAPTED_PERCENT,
+    )
     _judge(findings, scores, {method: total[-1] for method, total in seconds.items()})
-    _draw_excerpt(findings, clip.frames)
+    _draw_frames(findings, clip.frames, shown, views)
     _draw_curves(findings, scores, seconds)
     return findings
 
@@ -183,28 +198,27 @@ def _judge(findings: Findings, scores: dict[str, Score], seconds: dict[str, floa
     )
 
 
-def _draw_excerpt(findings: Findings, frames: Array) -> None:
-    # The paper does not say which 80 frames it shows, only that the light goes off early in them.
-    dusk = int(np.diff(frames.mean(axis=(1, 2))).argmin())
-    first = int(np.clip(dusk - _BEFORE_DUSK, 0, len(frames) - _EXCERPT))
-    excerpt, shown = frames[first : first + _EXCERPT], _SHOWN_SLOTS - 1
-    results = {m: separate(m, excerpt, shown) for m in (TRACKING, IRW, BATCH, _DEFAULT)}
-    height = 0.3 + 9.6 * min(frames.shape[1] / frames.shape[2], 1.5)
+def _draw_frames(
+    findings: Findings, frames: Array, shown: Array, views: dict[str, Separation]
+) -> None:
+    methods = (TRACKING, IRW, BATCH, AGEING, _DEFAULT)
+    height = 0.3 + 11.6 * min(frames.shape[1] / frames.shape[2], 1.5)
     for letter, part, white in ("b", "background", 255), ("c", "foreground", 100), ("d", "mask", 1):
-        rows = {"frame": (excerpt[shown], 255)}
-        rows |= {method: (getattr(result, part), white) for method, result in results.items()}
+        rows = {"frame": (frames[shown], 255)}
+        rows |= {method: (getattr(views[method], part), white) for method in methods}
         caption = (
-            f"Figure 2{letter}. Each method's {part} in frames {first} to {first + _EXCERPT - 1}, "
-            "which hold the video's sharpest fall in brightness."
+            f"Figure 2{letter}. Each method's {part} before and after the video's sharpest fall in "
+            "brightness, and in three frames that have masks."
         )
-        with findings.plot(f"figure_2{letter}", caption, height, nrows=len(rows), ncols=5) as grid:
+        layout = {"nrows": len(rows), "ncols": len(shown)}
+        with findings.plot(f"figure_2{letter}", caption, height, **layout) as grid:
             for row, (name, (images, brightest)) in zip(grid, rows.items(), strict=True):
                 for axes, image in zip(row, images, strict=True):
                     axes.imshow(image, cmap="gray", vmin=0, vmax=brightest)
                     axes.set(xticks=[], yticks=[])
-                row[0].set_ylabel(name)
-            for axes, slot in zip(grid[0], _SHOWN_SLOTS, strict=True):
-                axes.set_title(f"t = {slot}")
+                row[0].set_ylabel(name, fontsize=8)
+            for axes, number in zip(grid[0], shown, strict=True):
+                axes.set_title(f"frame {number}")
 
 
 def _draw_curves(findings: Findings, scores: dict[str, Score], seconds: dict[str, Array]) -> None:

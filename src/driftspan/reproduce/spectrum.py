@@ -50,11 +50,12 @@ Method = Callable[[Deployment], tuple[Array, float]]
 
 def run(options: Options) -> Findings:
     scenes = [make_deployment(random_state=seed) for seed in options.seeds(full=100, quick=3)]
-    errors, times_ms = {}, {}
+    errors, times_ms, withheld = {}, {}, {}
     for name, method in _methods().items():
         method(scenes[0])  # Loading the kernels is not part of the time.
         powers, seconds = zip(*map(method, scenes), strict=True)
         errors[name] = power_error(np.array(powers), np.array([s.power_db for s in scenes]))
+        withheld[name] = f"{np.isnan(powers).sum()} of {np.size(powers)}"
         times_ms[name] = 1e3 * float(np.median(seconds))
 
     findings = Findings(
@@ -64,14 +65,16 @@ def run(options: Options) -> Findings:
         "FusionCenter is not told the path-loss exponent.",
     )
     _judge(findings, errors, times_ms)
+    findings.claim("Ours", f"Slots in which {_DEFAULT} withholds the power", "", withheld[_DEFAULT])
     _draw(findings, errors, times_ms)
     return findings
 
 
 def power_error(estimates_db: Array, truth_db: Array) -> float:
-    """Equation 34, averaged over periods of ten slots."""
-    estimates, truth = estimates_db.reshape(-1, _WINDOW), truth_db.reshape(-1, _WINDOW)
-    return float(np.mean(np.linalg.norm(estimates - truth, axis=1) / np.linalg.norm(truth, axis=1)))
+    """Equation 34, averaged over periods of ten slots. Slots without an estimate are left out."""
+    misses = (estimates_db - truth_db).reshape(-1, _WINDOW)
+    truth = truth_db.reshape(misses.shape)
+    return float(np.mean(np.sqrt(np.nanmean(misses**2, axis=1) / np.mean(truth**2, axis=1))))
 
 
 def solve_power(reports_db: Array, distances_m: Array) -> Array:
@@ -98,7 +101,8 @@ def _track(template: Tracker, scene: Deployment) -> tuple[Array, float]:
     tracker, seconds, projected = clone(template), 0.0, []
     for rows in np.split(scene.reports_db, range(_WINDOW, len(scene.reports_db))):
         start = perf_counter()
-        tracker.partial_fit(rows) if len(rows) > 1 else tracker.update(rows[0])
+        for row in rows:
+            tracker.update(row)
         seconds += perf_counter() - start
         basis, mean = tracker.components_, tracker.mean_
         projected.append(mean + (rows - mean) @ basis.T @ basis)

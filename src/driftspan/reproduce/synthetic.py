@@ -1,11 +1,12 @@
 """Section 4.1 of the first paper: the effect of the window and of beta (Figure 1)."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.l1 import new_problem
+from driftspan.kernels.l1 import distance_floor, new_problem
 from driftspan.kernels.linalg import random_basis
 from driftspan.metrics import subspace_error
 from driftspan.report import BLUE, GREEN, GREY, ORANGE, RED
@@ -15,10 +16,10 @@ from driftspan.trackers import L1Tracker, RobustTracker, Tracker
 from driftspan.trackers._l1_step import refine
 
 _WIDTH, _RANK, _N_UPDATES, _CORRUPT_SHARE = 100, 4, 200, 0.3
+_CLOSE_UP = 30
 _WINDOWS, _BETAS = (20, 30, 40), (0.1, 0.3, 0.5, 0.7)
-_STUDIED_UPDATE, _N_ITERATIONS = 15, 20
-_CONVERGED = 1e-6
-_DEFAULT = "RobustTracker()"
+_PUBLISHED_UPDATE, _EARLY_UPDATE, _N_ITERATIONS = 15, 3, 20
+_CONVERGED, _RESOLUTION = 1e-6, distance_floor(np.dtype(float))
 
 
 def run(options: Options) -> Findings:
@@ -27,7 +28,8 @@ def run(options: Options) -> Findings:
         "Synthetic data",
         f'Section 4.1 of "{L1_PAPER}". Rank {_RANK} in {_WIDTH} dimensions, without noise; '
         f"{_CORRUPT_SHARE:.0%} of the samples have Gaussian outliers in half of their entries. "
-        f"Values are medians of {len(streams)} streams.",
+        f"Values are medians of {len(streams)} streams, and errors under {_RESOLUTION:g} count as "
+        f"{_RESOLUTION:g}, the least distance that L1-Tracking resolves.",
     )
     _study_windows(findings, streams)
     _study_betas(findings, streams)
@@ -61,7 +63,7 @@ def follow_iterations(tracker: L1Tracker, x: Array, truth: Array) -> tuple[Array
         before = state.weights.copy()
         state.scalars["beta"] = tracker.beta**iteration
         refine(state, problem)
-        errors.append(subspace_error(problem.weighted @ window, truth))
+        errors.append(subspace_error(problem.root @ problem.weighted @ window, truth))
         changes.append(np.linalg.norm(state.weights - before) / np.linalg.norm(before))
     return np.array(errors), 2 + _first_below(np.array(changes), tracker.tol)
 
@@ -79,18 +81,23 @@ def _first_below(values: Array, limit: float) -> int:
     return int(np.append(values < limit, True).argmax())
 
 
+def _typical(errors: Any) -> Array:
+    return np.asarray(np.maximum(np.median(errors, axis=0), _RESOLUTION))
+
+
 def _study_windows(findings: Findings, streams: list[tuple[Array, Array]]) -> None:
     trackers: dict[str, tuple[Tracker, int]] = {
         f"N = {size}": (L1Tracker(_RANK, window=size, max_age=None), size) for size in _WINDOWS
     }
     published = list(trackers)
     trackers[f"{AGEING}, N = 20"] = L1Tracker(_RANK), _WINDOWS[0]
-    trackers[_DEFAULT] = RobustTracker(), _WINDOWS[0]
+    trackers[f"RobustTracker({_RANK})"] = RobustTracker(_RANK), _WINDOWS[0]
+    trackers["RobustTracker()"] = RobustTracker(), _WINDOWS[0]
     errors = {
         name: np.array([_errors_by_update(*start, *stream) for stream in streams])
         for name, start in trackers.items()
     }
-    curves = {name: np.median(runs, axis=0) for name, runs in errors.items()}
+    curves = {name: _typical(runs) for name, runs in errors.items()}
     needed = {
         name: np.median([_first_below(run, _CONVERGED) for run in errors[name]])
         for name in published
@@ -109,34 +116,47 @@ def _study_windows(findings: Findings, streams: list[tuple[Array, Array]]) -> No
         listed(needed),
         all(a < b for a, b in pairwise(needed.values())),
     )
+    stuck = {name: np.sum(runs[:, -1] > _CONVERGED) for name, runs in errors.items()}
+    quantity = f"Streams of {len(streams)} whose last error is over {_CONVERGED:g}"
+    findings.claim("Ours", quantity, "", listed(stuck))
     ours = {name: curve[-1] for name, curve in curves.items() if name not in published}
     findings.claim("Ours", f"Error after {_N_UPDATES} updates", "", listed(ours))
 
-    styles = [(BLUE, "-"), (ORANGE, "-"), (RED, "-"), (BLUE, "--"), (GREEN, "-")]
+    styles = [(BLUE, "-"), (ORANGE, "-"), (RED, "-"), (BLUE, "--"), (GREEN, "--"), (GREEN, "-")]
     caption = (
-        "Figure 1a. Subspace error against new samples, with β = 0.5. RobustTracker is not told "
+        "Figure 1a. Subspace error against new samples, with β = 0.5. RobustTracker() is not told "
         "the rank."
     )
-    with findings.plot("figure_1a", caption) as axes:
-        for (name, curve), (colour, dashes) in zip(curves.items(), styles, strict=True):
-            axes.semilogy(np.maximum(curve, 1e-16), dashes, color=colour, label=name)
-        axes.set(xlabel="new samples", ylabel="subspace error", xlim=(0, _N_UPDATES))
-        legend_below(axes, len(curves))
+    with findings.plot("figure_1a", caption, ncols=2, sharey=True, width_ratios=(2, 1)) as row:
+        for axes, span in zip(row, ((0, _CLOSE_UP), (_CLOSE_UP, _N_UPDATES)), strict=True):
+            for (name, curve), (colour, dashes) in zip(curves.items(), styles, strict=True):
+                axes.semilogy(curve, dashes, color=colour, label=name)
+            axes.set(xlabel="new samples", xlim=span)
+        row[0].set_ylabel("subspace error")
+        legend_below(row[0], len(curves))
+
+
+def _within_update(
+    update: int, streams: list[tuple[Array, Array]]
+) -> tuple[dict[str, Array], dict[str, Any]]:
+    """For each beta, the error after each iteration and the number of iterations."""
+    studied, curves, counts = _WINDOWS[0] + update - 1, {}, {}
+    for beta in _BETAS:
+        tracker = L1Tracker(_RANK, window=_WINDOWS[0], beta=beta, max_age=None)
+        runs = [follow_iterations(tracker.fit(X[:studied]), X[studied], T) for X, T in streams]
+        curves[f"β = {beta}"] = _typical([errors for errors, _ in runs])
+        counts[f"β = {beta}"] = np.median([count for _, count in runs])
+    return curves, counts
 
 
 def _study_betas(findings: Findings, streams: list[tuple[Array, Array]]) -> None:
-    window, curves, counts = _WINDOWS[0], {}, {}
-    studied = window + _STUDIED_UPDATE - 1
-    for beta in _BETAS:
-        tracker = L1Tracker(_RANK, window=window, beta=beta, max_age=None)
-        runs = [follow_iterations(tracker.fit(X[:studied]), X[studied], T) for X, T in streams]
-        curves[f"β = {beta}"] = np.median([errors for errors, _ in runs], axis=0)
-        counts[f"β = {beta}"] = np.median([count for _, count in runs])
-    final = {name: curve[-1] for name, curve in curves.items()}
+    curves, counts = _within_update(_PUBLISHED_UPDATE, streams)
+    panels = {_PUBLISHED_UPDATE: curves, _EARLY_UPDATE: _within_update(_EARLY_UPDATE, streams)[0]}
+    final, early = ({name: curve[-1] for name, curve in p.items()} for p in panels.values())
     smallest_beta, _, *large_betas = final.values()
     findings.claim(
         "Figure 1b",
-        f"Iterations until the weights settle, at update {_STUDIED_UPDATE}",
+        f"Iterations until the weights settle, at update {_PUBLISHED_UPDATE}",
         "more for a larger β",
         listed(counts),
         all(a < b for a, b in pairwise(counts.values())),
@@ -144,16 +164,21 @@ def _study_betas(findings: Findings, streams: list[tuple[Array, Array]]) -> None
     findings.claim(
         "Figure 1b",
         "Error once they have settled",
-        "lower for β = 0.5 and 0.7 than for 0.1",
+        "still large for β = 0.1, lower for 0.5 and 0.7",
         listed(final),
-        max(large_betas) < smallest_beta,
+        max(*large_betas, _CONVERGED) < smallest_beta,
     )
+    findings.claim("Ours", f"The same at update {_EARLY_UPDATE}", "", listed(early))
 
-    caption = f"Figure 1b. Subspace error within update {_STUDIED_UPDATE}, with N = {window}."
-    iterations = np.arange(1, _N_ITERATIONS + 1)
-    with findings.plot("figure_1b", caption) as axes:
-        for (name, curve), colour in zip(curves.items(), (GREY, ORANGE, BLUE, RED), strict=True):
-            label = f"{name}: ends at {curve[-1]:.2g}"
-            axes.semilogy(iterations, curve, ".-", color=colour, label=label)
-        axes.set(xlabel="reweighting iteration", ylabel="subspace error", xticks=iterations)
-        legend_below(axes, len(curves))
+    caption = (
+        f"Figure 1b. Subspace error within the paper's update {_PUBLISHED_UPDATE}, and within an "
+        f"earlier one, with N = {_WINDOWS[0]}. Curves that have converged lie on top of each other."
+    )
+    iterations, colours = np.arange(1, _N_ITERATIONS + 1), (GREY, ORANGE, BLUE, RED)
+    with findings.plot("figure_1b", caption, ncols=2, sharey=True) as row:
+        for axes, (update, panel) in zip(row, panels.items(), strict=True):
+            for (name, curve), colour in zip(panel.items(), colours, strict=True):
+                axes.semilogy(iterations, curve, ".-", color=colour, label=name)
+            axes.set(title=f"Update {update}", xlabel="iteration", xticks=iterations[::2])
+        row[0].set_ylabel("subspace error")
+        legend_below(row[0], len(_BETAS))
