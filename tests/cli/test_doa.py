@@ -203,6 +203,8 @@ def test_array_table_with_wiring():
         ("x,y\n0,0\n1,\n2,1\n", "line 3: y is not a number"),
         ("x,y_in\n0,0\n1,1\n", "'y_in'"),
         ("1,0,0\n2,0.1,0\n3,0,0.1\n", "Add a header"),
+        ("x,y\n#REF!,0.5\n0.5,0\n0,0.5\n1,1\n", "line 2"),
+        ("x,y\nmm,mm\n0,0\n40,0\n0,40\n", "line 2"),
         ("east,north\n0,0\n1,1\n", "none of them"),
     ],
 )

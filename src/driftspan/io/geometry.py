@@ -50,6 +50,13 @@ def read_array(path: Path) -> SensorArray:
     layout = table.open(list(roles))
     block = Block.concatenate(list(table.blocks()))
     columns = {role: block.values[:, layout.sensors.index(name)] for name, role in roles.items()}
+    # A line skipped under the header is a mistyped sensor, or units that would go unheeded.
+    above = str(block.lines[0] - 1)
+    if layout.format.titles and any(above in re.findall(r"\d+", note) for note in layout.notes):
+        raise InputError(
+            f"{path}, {layout.format.place} {above}: expected a sensor's numbers. "
+            "Units go in the header, as in x_mm."
+        )
     for role, values in columns.items():
         if (is_bad := ~np.isfinite(values)).any():
             place = f"{layout.format.place} {block.lines[is_bad][0]}"

@@ -83,9 +83,10 @@ def plot_polar(
     radii = spectrum / max(spectrum.max(), 1e-30)
     axes.fill([0, *np.radians(scan_deg), 0], [0, *radii, 0], color=GREY, alpha=0.6, linewidth=0)
     for angle, gap in zip(sources_deg, np.diff(sources_deg, prepend=-np.inf), strict=True):
-        axes.plot(np.radians([angle, angle]), [0, 1.05], color=BLUE)
+        ray = np.radians(angle)
+        axes.plot([ray, ray], [0, 1.05], color=BLUE)
         if gap > _LABEL_GAP_DEG:
-            axes.text(np.radians(angle), 1.2, f"{angle:.0f}°", color=BLUE, ha="center", va="center")
+            axes.text(ray, 1.2, f"{angle:.0f}°", color=BLUE, ha="center", va="center")
     axes.set(ylim=(0, 1.4), yticks=[0.5, 1], yticklabels=[])
     axes.grid(alpha=0.4)
     return axes
