@@ -74,7 +74,7 @@ def plot_directions(
 def plot_polar(
     axes: Any, scan_deg: Array, spectrum: Array, sources_deg: Array, *, zero_up: bool
 ) -> Any:
-    """Draw a spectrum on polar axes, with a ray for each sorted source. `zero_up` runs clockwise."""
+    """Draw a spectrum on polar axes, and a ray per sorted source. `zero_up` runs clockwise."""
     if zero_up:
         axes.set_theta_zero_location("N")
         axes.set_theta_direction(-1)
