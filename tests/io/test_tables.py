@@ -302,3 +302,19 @@ def test_options_settle_what_is_ambiguous(read):
     with pytest.raises(InputError, match="line 2: the key 'b'"):
         read('{"a": 1}\n{"a": 2, "b": 3}\n', pipe=True)
     assert read('{"a": 1}\n{"a": 2, "b": 3}\n', pipe=True, sensors=("b",))[1].values[1, 1] == 3
+
+
+@pytest.mark.parametrize(
+    ("first", "values"),
+    [
+        ("n,#DIV/0!,3.5", [np.nan, 3.5]),
+        ("n,oops,3.5", [np.nan, 3.5]),
+        ("n,#REF!,#REF!", [np.nan] * 2),
+    ],
+)
+def test_a_first_row_with_a_stray_cell_is_not_taken_for_units(tmp_path, first, values):
+    (tmp_path / "t.csv").write_text(f"name,a,b\n{first}\nn,1.5,2\nn,7,0.5\nn,2,9\n")
+    table = TableFile(tmp_path / "t.csv")
+    table.open()
+    (block,) = table.blocks()
+    np.testing.assert_array_equal(block.values[:2], [values, [1.5, 2]])

@@ -14,6 +14,10 @@ Tables = Annotated[
         "Several files or a glob are separate streams.",
     ),
 ]
+Freeze = Annotated[
+    bool | None,
+    Option("--freeze/--learn", help="Only judge with the model in --state, or learn again."),
+]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from driftspan.cli._execute import execute
-from driftspan.cli._options import RunFlags
+from driftspan.cli._options import Freeze, RunFlags
 
 
 def command(
@@ -57,10 +57,7 @@ def command(
         float | None, Option(metavar="DEGREES", help="Radio: the sources' elevation. Default: 0.")
     ] = None,
     every: Annotated[int, Option(min=1, metavar="N", help="Write one row in N.")] = 1,
-    freeze: Annotated[
-        bool | None,
-        Option("--freeze/--learn", help="Only judge with the model in --state, or learn again."),
-    ] = None,
+    freeze: Freeze = None,
 ) -> None:
     """Track the directions of sound or radio sources.
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from driftspan.cli._execute import execute_tables
-from driftspan.cli._options import RunFlags, TableFlags, Tables
+from driftspan.cli._options import Freeze, RunFlags, TableFlags, Tables
 
 
 def command(
@@ -25,12 +25,7 @@ def command(
         int | None,
         Option(min=1, metavar="N", help="Use a subspace of this rank. Wide tables choose one."),
     ] = None,
-    freeze: Annotated[
-        bool | None,
-        Option(
-            "--freeze/--learn", help="Only judge rows with the model in --state, or learn again."
-        ),
-    ] = None,
+    freeze: Freeze = None,
 ) -> None:
     """Find when a table of sensors went wrong and in which sensors, and repair it.
 

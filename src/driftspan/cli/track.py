@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from driftspan.cli._execute import execute_tables
-from driftspan.cli._options import RunFlags, TableFlags, Tables
+from driftspan.cli._options import Freeze, RunFlags, TableFlags, Tables
 
 
 def command(
@@ -34,12 +34,7 @@ def command(
     center: Annotated[
         bool | None, Option("--center/--no-center", help="Whether robust learns a mean.")
     ] = None,
-    freeze: Annotated[
-        bool | None,
-        Option(
-            "--freeze/--learn", help="Only judge rows with the model in --state, or learn again."
-        ),
-    ] = None,
+    freeze: Freeze = None,
 ) -> None:
     """Split each row of a table into expected and unexpected parts.
 

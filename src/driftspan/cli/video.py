@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from driftspan.cli._execute import execute
-from driftspan.cli._options import RunFlags
+from driftspan.cli._options import Freeze, RunFlags
 from driftspan.errors import InputError
 
 
@@ -45,10 +45,7 @@ def command(
         Option(metavar="NAME", help="A tracker as the background model, as for driftspan track."),
     ] = None,
     rank: Annotated[int, Option(min=1, metavar="N", help="The rank for --method.")] = 1,
-    freeze: Annotated[
-        bool | None,
-        Option("--freeze/--learn", help="Only judge with the model in --state, or learn again."),
-    ] = None,
+    freeze: Freeze = None,
     overlay: Annotated[bool, Option(help="Write overlay.mp4.")] = True,
     overlay_scale: Annotated[
         float, Option(metavar="SHARE", help="The overlay's size, as a share of the frame's.")

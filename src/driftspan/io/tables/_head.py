@@ -73,7 +73,7 @@ def find_head(name: str, rows: list[Row], header: bool | None, *, spaced: bool =
         while named.get(best - 1) == named[best] and rows[best - 1][0] == rows[best][0] - 1:
             best -= 1
         # Between header and data, a row of words gives units; any other row is data.
-        while start > best + 1 and not _is_caption(rows[start - 1][1], kinds[start - 1], expected):
+        while start > best + 1 and not _is_units(rows[start - 1][1], kinds[start - 1], expected):
             start -= 1
         if spaced and len(rows[best][1]) == width - 1:
             # One title covers a date and its clock time, or the row names have none.
@@ -132,6 +132,15 @@ def _is_caption(cells: list[str], kinds: list[Kind], expected: dict[int, Kind]) 
     if Kind.TIME in expected.values() and Kind.NUMBER not in in_place:
         return True
     return Kind.TEXT in in_place or (len(kinds) <= max(expected, default=0) and Kind.TEXT in kinds)
+
+
+def _is_units(cells: list[str], kinds: list[Kind], expected: dict[int, Kind]) -> bool:
+    """Whether a row under the header is words, and not data with a stray cell."""
+    in_place = [j for j in expected if j < len(kinds)]
+    n_words = sum(kinds[j] is Kind.TEXT and not re.match(FAILURE, cells[j]) for j in in_place)
+    n_numbers = sum(kinds[j] is Kind.NUMBER for j in in_place)
+    is_data = len(in_place) == len(expected) and n_words <= n_numbers
+    return not is_data and _is_caption(cells, kinds, expected)
 
 
 def _names_columns(
