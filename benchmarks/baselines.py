@@ -8,9 +8,9 @@ import numpy as np
 
 import driftspan as ds
 from benchmarks._harness import Table, race
+from driftspan._matrices import random_basis
 from driftspan.baselines import FAPI, GRASTA, PETRELS, OMoGMF, ReProCS
 from driftspan.datasets import SCENARIOS, make_scenario, make_stream
-from driftspan.kernels.linalg import random_basis
 from tests.naive import baselines as naive
 from tests.naive.grouse import Grouse
 

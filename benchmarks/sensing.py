@@ -8,9 +8,9 @@ import numpy as np
 
 import driftspan as ds
 from benchmarks._harness import Table, peak_megabytes, race
+from driftspan._matrices import polar
 from driftspan.baselines import GRASTA, PETRELS
 from driftspan.datasets import make_stream
-from driftspan.kernels.linalg import polar
 from driftspan.sensing import DESIGNS, improvement_bound
 from tests.naive.grouse import Grouse
 

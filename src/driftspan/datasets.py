@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from driftspan._matrices import double, gaussian, polar, random_basis
 from driftspan._types import Array
 from driftspan.errors import InputError, check_choice, check_count, check_number
-from driftspan.kernels.linalg import double, gaussian, polar, random_basis
 
 __all__ = ["SCENARIOS", "Stream", "make_scenario", "make_stream"]
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import driftspan as ds
+from driftspan._matrices import random_basis
 from driftspan.baselines import FAPI, GRASTA, PETRELS, OMoGMF, ReProCS
 from driftspan.baselines._base import sampling_key
 from driftspan.datasets import make_stream
-from driftspan.kernels.linalg import random_basis
 from driftspan.kernels.observed import sample_cells
 from driftspan.metrics import subspace_error
 from tests.naive import baselines as naive

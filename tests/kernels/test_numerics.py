@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from driftspan._matrices import gaussian
 from driftspan.kernels import linalg, wide
 from driftspan.kernels.regression import new_fit, robust_solve
 from driftspan.kernels.running import step_quantile
@@ -12,7 +13,7 @@ real_and_complex = pytest.mark.parametrize("dtype", [np.dtype(float), np.dtype(c
 @pytest.mark.parametrize("rank", [1, 3, 4, 9])
 def test_small_algebra_equals_numpy(rank, dtype):
     rng = np.random.default_rng(rank)
-    basis, vector = linalg.gaussian(rng, (rank, 37), dtype), linalg.gaussian(rng, (37,), dtype)
+    basis, vector = gaussian(rng, (rank, 37), dtype), gaussian(rng, (37,), dtype)
     short, long, gram = np.empty(rank, dtype), np.empty(37, dtype), np.empty((rank, rank), dtype)
     wide.weighted_gram(basis, np.ones(37), gram, long)
     np.testing.assert_allclose(gram, basis.conj() @ basis.T, atol=1e-12)
@@ -39,12 +40,10 @@ def test_a_singular_system_gives_zero_for_the_lost_direction():
 @pytest.mark.parametrize("share", [0, 0.05, 0.3])
 def test_robust_solve_matches_a_fit_to_the_good_cells(share, dtype):
     rng, matches = np.random.default_rng(0), 0
-    basis = linalg.gaussian(rng, (4, 120), dtype)
+    basis = gaussian(rng, (4, 120), dtype)
     gram = basis.conj() @ basis.T
     for _ in range(100):
-        values = 20 * linalg.gaussian(rng, (4,), dtype) @ basis + linalg.gaussian(
-            rng, (120,), dtype
-        )
+        values = 20 * gaussian(rng, (4,), dtype) @ basis + gaussian(rng, (120,), dtype)
         bad, missing = rng.random(120) < share, rng.random(120) < 0.1
         values[bad] += rng.choice([-1, 1], bad.sum()) * 10 ** rng.uniform(1.3, 3, bad.sum())
         values[missing] = np.nan

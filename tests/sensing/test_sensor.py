@@ -7,8 +7,8 @@ import pytest
 from scipy import sparse
 
 import driftspan as ds
+from driftspan._matrices import polar
 from driftspan.datasets import make_stream
-from driftspan.kernels.linalg import polar
 from driftspan.metrics import subspace_error
 from driftspan.sensing import DESIGNS, improvement_bound, sample_bound
 from tests.naive.grouse import Grouse

@@ -5,8 +5,8 @@ import pytest
 from scipy import sparse
 
 import driftspan as ds
+from driftspan._matrices import gaussian, random_basis
 from driftspan.datasets import make_stream
-from driftspan.kernels.linalg import gaussian, random_basis
 from driftspan.metrics import subspace_error
 from tests.naive.grouse import Grouse
 

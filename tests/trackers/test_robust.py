@@ -84,6 +84,12 @@ def test_noise_free_data(dtype, limit):
     assert not result.sparse[500:][stream.outliers[500:] == 0].any()
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_errors_are_no_directions(seed):
+    stream = make_stream(220, noise=0, outlier_rows=0.3, outlier_row_density=0.5, random_state=seed)
+    assert final_error(ds.RobustTracker().fit(stream.X), stream) < 1e-6
+
+
 @pytest.mark.parametrize("strength", [1.0, 0.08])
 def test_rank_follows_a_direction_that_appears_and_fades(strength):
     stream, rng = make_stream(4000, 60, 3), np.random.default_rng(1)

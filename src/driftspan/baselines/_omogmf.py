@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from driftspan._matrices import polar
 from driftspan._types import Array
 from driftspan.baselines._base import Baseline, sample_size, sampling_key
 from driftspan.baselines._recursive import lower_triangles, new_tiles, regress_features
 from driftspan.errors import check_count, check_number
 from driftspan.kernels.jit import inlined, kernel
-from driftspan.kernels.linalg import polar
 from driftspan.kernels.observed import gather, least_squares, new_packed, pack, scatter
 from driftspan.kernels.wide import combine
 from driftspan.state import storable

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from driftspan._matrices import double, gaussian, polar
 from driftspan._rows import Rows
 from driftspan._types import Array
 from driftspan.batch._exact import exact_bits
@@ -21,7 +22,6 @@ from driftspan.kernels.l1 import (
     reweigh,
     singular_bits,
 )
-from driftspan.kernels.linalg import double, gaussian, polar
 from driftspan.state import storable
 
 # With more samples than this, all bits move at once before they are flipped one by one.

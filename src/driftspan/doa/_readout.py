@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from driftspan._matrices import polar
 from driftspan._types import Array
 from driftspan.doa._arrays import SensorArray, on_circle
 from driftspan.errors import InputError
 from driftspan.kernels.jit import inlined
-from driftspan.kernels.linalg import polar
 from driftspan.kernels.wide import abs2
 
 UNEVEN_LINE_SCALE = 0.25

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from driftspan._matrices import gaussian
 from driftspan._types import Array
 from driftspan.doa._arrays import LinearArray
 from driftspan.errors import check_choice, check_count, check_number
-from driftspan.kernels.linalg import gaussian
 
 _STILL_SNAPSHOTS, _SNR_DB, _INTERFERER_FREQUENCY = 10, (4, 5), 0.4
 

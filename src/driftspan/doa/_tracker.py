@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import gammaincinv
 
+from driftspan._matrices import polar, random_basis
 from driftspan._rows import Rows, one_row
 from driftspan._types import Array
 from driftspan.doa import _step, _tracks
@@ -15,7 +16,6 @@ from driftspan.doa._base import MAX_SOURCES, AliasingWarning, DirectionModel
 from driftspan.doa._readout import UNEVEN_LINE_SCALE, null_spectrum, scan_places, to_degrees
 from driftspan.doa._result import Directions
 from driftspan.errors import InputError, check_choice, check_count, check_number
-from driftspan.kernels.linalg import polar, random_basis
 from driftspan.state import storable
 
 if TYPE_CHECKING:

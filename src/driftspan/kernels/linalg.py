@@ -5,6 +5,7 @@ The compiled routines are plain loops because `np.linalg` in a kernel costs seco
 
 import numpy as np
 
+from driftspan._matrices import polar
 from driftspan._types import Array
 from driftspan.kernels.jit import inlined
 from driftspan.kernels.wide import abs2
@@ -135,31 +136,6 @@ def _rotate(matrix: Array, vectors: Array, p: np.uint64, q: np.uint64, tolerance
     return True
 
 
-def double(dtype: np.dtype) -> np.dtype:
-    """float64 or complex128: the type of the small accumulators for data of this type."""
-    return np.result_type(dtype, np.float64)
-
-
-def polar(matrix: Array) -> Array:
-    """The nearest matrix with orthonormal rows (or columns, if it is tall), in double precision."""
-    left, _, right = np.linalg.svd(matrix.astype(double(matrix.dtype)), full_matrices=False)
-    nearest: Array = left @ right
-    return nearest
-
-
 def aligning_rotation(basis: Array, reference: Array) -> Array:
     """The unitary R for which R @ basis is nearest to `reference`; both have orthonormal rows."""
     return polar(reference @ basis.conj().T)
-
-
-def gaussian(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    """Real or circular complex Gaussian values of unit variance, in double precision."""
-    if dtype.kind == "c":
-        pairs: Array = rng.standard_normal((*shape, 2)) / np.sqrt(2)
-        return pairs.view(np.complex128)[..., 0]
-    return rng.standard_normal(shape)
-
-
-def random_basis(rng: np.random.Generator, rank: int, n_features: int, dtype: np.dtype) -> Array:
-    """A uniformly random basis with orthonormal rows."""
-    return np.ascontiguousarray(polar(gaussian(rng, (rank, n_features), dtype)), dtype)

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from driftspan._matrices import double
 from driftspan._types import Array
 from driftspan.kernels.jit import inlined
-from driftspan.kernels.linalg import cholesky, cholesky_solve, double
+from driftspan.kernels.linalg import cholesky, cholesky_solve
 from driftspan.kernels.wide import abs2, combine, project, weighted_gram
 
 # A cell is rejected beyond this many deviations. While the fit is still being dragged by

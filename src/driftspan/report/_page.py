@@ -98,12 +98,22 @@ class Page:
             warnings.filterwarnings("ignore", "Glyph .* missing from")
             figure = Figure(figsize=(10, height), layout="constrained")
             yield figure.subplots(**subplots)
+            for axes in figure.axes:
+                _label_log_axes(axes)
             picture = io.BytesIO()
             figure.savefig(picture, format="png", dpi=130)
         self.image(picture.getvalue(), description)
 
     def html(self) -> str:
         return _template().render(**self._head, items=self._items, version=__version__)
+
+
+def _label_log_axes(axes: Any) -> None:
+    """Matplotlib writes powers of ten in TeX, which the reports' style turns off."""
+    for axis in axes.xaxis, axes.yaxis:
+        if axis.get_scale() == "log":
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
 
 
 @cache

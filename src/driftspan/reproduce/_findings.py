@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from driftspan.report import Page
 
 L1_PAPER = "L1-Subspace Tracking for Streaming Data"
@@ -84,8 +82,6 @@ class Findings:
         canvas = _Canvas(name)
         with canvas.plot(caption, height, **subplots) as axes:
             yield axes
-            for panel in np.ravel(axes):
-                _label_log_axes(panel)
         self.pictures[name] = Picture(caption, canvas.png)
 
 
@@ -94,14 +90,6 @@ class _Canvas(Page):
 
     def image(self, data: bytes, description: str, media_type: str = "image/png") -> None:
         self.png = data
-
-
-def _label_log_axes(axes: Any) -> None:
-    """Matplotlib writes powers of ten in TeX, which the reports' style turns off."""
-    for axis in axes.xaxis, axes.yaxis:
-        if axis.get_scale() == "log":
-            axis.set_major_formatter("{x:g}")
-            axis.set_minor_formatter("")
 
 
 def agrees(first: float, second: float) -> bool:

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from driftspan._matrices import random_basis
 from driftspan._types import Array
-from driftspan.kernels.linalg import random_basis
 from driftspan.report import BLUE, GREEN, RED
 from driftspan.reproduce._findings import (
     SENSING_PAPER,

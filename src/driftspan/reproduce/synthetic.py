@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from driftspan._matrices import random_basis
 from driftspan._types import Array
 from driftspan.kernels.l1 import distance_floor, new_problem
-from driftspan.kernels.linalg import random_basis
 from driftspan.metrics import subspace_error
 from driftspan.report import BLUE, GREEN, GREY, ORANGE, RED
 from driftspan.reproduce._findings import L1_PAPER, Findings, Options, legend_below, listed

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from driftspan._matrices import polar
 from driftspan._types import Array
-from driftspan.kernels.linalg import aligning_rotation, polar
+from driftspan.kernels.linalg import aligning_rotation
 from driftspan.sensing._sweep import Sweep, selection, strongest_columns
 from driftspan.state import storable
 from driftspan.trackers import GROUSE, Tracker

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from driftspan._matrices import polar, random_basis
 from driftspan._types import Array
-from driftspan.kernels.linalg import polar, random_basis
 from driftspan.sensing._sweep_step import FIRST_DRIFT, SCALARS, SweepState, step
 from driftspan.state import storable
 

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
+from driftspan._matrices import polar
 from driftspan._rows import Rows, one_row
 from driftspan._types import Array
 from driftspan.errors import InputError, check_count
-from driftspan.kernels.linalg import polar
 from driftspan.state import Freezable
 from driftspan.trackers._orientation import steady_rotation
 from driftspan.trackers._result import N_STATS, TrackResult

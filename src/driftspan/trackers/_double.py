@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from driftspan._matrices import double, polar, random_basis
 from driftspan._types import Array
 from driftspan.errors import InputError, check_count
-from driftspan.kernels.linalg import double, polar, random_basis
 from driftspan.trackers._base import Tracker
 from driftspan.trackers._gauge import Gauge, new_gauge
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from driftspan._matrices import double
 from driftspan._types import Array
 from driftspan.errors import InputError, check_count, check_number
 from driftspan.kernels.l1 import distance_floor, new_problem, reweigh, singular_bits
-from driftspan.kernels.linalg import double
 from driftspan.kernels.wide import aligned
 from driftspan.state import storable
 from driftspan.trackers._double import DoubleTracker

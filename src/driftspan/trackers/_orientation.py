@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from driftspan._matrices import polar, random_basis
 from driftspan._types import Array
-from driftspan.kernels.linalg import aligning_rotation, polar, random_basis
+from driftspan.kernels.linalg import aligning_rotation
 
 _MOST_FEATURES = 512
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from driftspan._matrices import double, gaussian
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel
-from driftspan.kernels.linalg import cholesky, double, gaussian
+from driftspan.kernels.linalg import cholesky
 from driftspan.kernels.regression import LARGEST_VALUE, Fit, new_fit, robust_solve
 from driftspan.kernels.wide import abs2
 from driftspan.trackers.robust._layout import LEAST_SCALE, LEAST_STEP, N_FEATURE_ROWS
@@ -244,7 +245,8 @@ def _residual_gram(residuals: Array, weights: Array, n_free: int, rank: int) -> 
     limited = residuals / np.maximum(np.abs(residuals) / 3, 1) * (weights**2)[:, None]
     gram = limited @ limited.conj().T
     n_good = max(int(np.count_nonzero(weights)) - rank - 1, 1)
-    power = float(gram.trace().real) / max(n_free, 1)
+    # Residuals far below the scales' floors are rounding errors, whatever pattern they have.
+    power = max(float(gram.trace().real) / max(n_free, 1), 0.05 * n_good)
     return gram, 1.15 * noise_edge(max(n_free, 1), n_good) * power
 
 

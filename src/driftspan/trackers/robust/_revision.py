@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from driftspan._matrices import double, gaussian
 from driftspan._types import Array
-from driftspan.kernels.linalg import double, gaussian
 from driftspan.kernels.wide import aligned
 from driftspan.trackers._result import TrackResult
 from driftspan.trackers.robust._batch import BatchFit, fit_batch, noise_edge, row_medians

@@ -1,0 +1,160 @@
+"""Every kind of model that a release has saved must open, and carry on where it stopped.
+
+Run `python -m tests.test_saved_states` to add the files of new kinds. It rewrites none.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import zipfile
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import driftspan as ds
+from driftspan import state
+
+FOLDER = Path(__file__).parent / "saved_states" / "format1"
+ARRAY = ds.doa.LinearArray(6, spacing_wavelengths=0.5)
+POSITIONS = np.column_stack([0.4 * np.arange(6), [0, 0.1, 0, 0.2, 0.1, 0]])
+
+
+def table():
+    X = ds.datasets.make_stream(330, 8, 2, outlier_cells=0.002).X
+    X[295:, 3] += 1  # An event that is still open when the state is saved.
+    return X
+
+
+def frames():
+    rng = np.random.default_rng(0)
+    clip = rng.integers(60, 140, (24, 32), np.uint8) + rng.integers(0, 3, (60, 24, 32), np.uint8)
+    for t in range(30, 60):
+        clip[t, 8:16, t - 30 : t - 22] = 250
+    return clip
+
+
+def snapshots():
+    rng = np.random.default_rng(0)
+    source = np.exp(2j * np.pi * (rng.random((330, 1)) + 0.2 * np.arange(6)))
+    return source + 0.05 * rng.standard_normal((330, 6))
+
+
+def sound():
+    noise = np.random.default_rng(0).standard_normal(8800)
+    return np.column_stack([np.roll(noise, delay) for delay in (0, 1, 1, 0)])
+
+
+def sense(sensor, X):
+    return [sensor.tell(sensor.ask() @ x) for x in X]
+
+
+def watch(subtractor, clip):
+    return [np.mean(subtractor.apply(frame)) / 255 for frame in clip]
+
+
+def find_events(finder, clip):
+    subtractor = ds.video.BackgroundSubtractor()
+    for t, frame in enumerate(frames()[:45]):
+        finder.update(subtractor, subtractor.apply(frame), t + len(clip), t / 25)
+    return [finder.ongoing.start_frame, finder.ongoing.end_frame]
+
+
+def fit_or_transform(model, X):
+    return model.transform(X) if hasattr(model, "components_") else model.fit_transform(X)
+
+
+def answer(attribute):
+    return lambda model, X: np.asarray(getattr(model.track(X), attribute))
+
+
+SITE = ds.spectrum.make_deployment(110, 8, noise_db=0.5, shadowing_db=2)
+TRACKERS = [ds.RobustTracker, ds.L1Tracker, ds.GROUSE]
+TRACKERS += [getattr(ds.baselines, name) for name in ds.baselines.__all__]
+# Per file: a new model, its data, and how to step it. The last eleventh follows the save.
+CASES = {cls.__name__: (lambda cls=cls: cls(2), table, answer("low_rank")) for cls in TRACKERS} | {
+    "warming_up": (ds.RobustTracker, lambda: table()[:66], answer("low_rank")),
+    "L1PCA": (lambda: ds.L1PCA(2), table, fit_or_transform),
+    "Monitor": (ds.Monitor, table, answer("score")),
+    "wide_monitor": (lambda: ds.Monitor(n_components=2), table, answer("score")),
+    "sweep": (lambda: ds.ActiveSensor(8, 2, 4), table, sense),
+    "adaptive": (lambda: ds.ActiveSensor(8, 2, 4, design="adaptive"), table, sense),
+    "BackgroundSubtractor": (ds.video.BackgroundSubtractor, frames, watch),
+    "tracked_background": (
+        lambda: ds.video.BackgroundSubtractor(ds.L1Tracker(window=4)),
+        frames,
+        watch,
+    ),
+    "EventFinder": (lambda: ds.video.EventFinder(gap_s=10), frames, find_events),
+    "DirectionTracker": (
+        lambda: ds.doa.DirectionTracker(ARRAY, 1),
+        snapshots,
+        answer("angles_deg"),
+    ),
+    "irregular_array": (
+        lambda: ds.doa.DirectionTracker(ds.doa.SensorArray(positions_wavelengths=POSITIONS), 1),
+        snapshots,
+        answer("angles_deg"),
+    ),
+    "WidebandTracker": (
+        lambda: ds.doa.WidebandTracker(ds.doa.CircularArray(4, radius_m=0.03), 8000, 1),
+        sound,
+        answer("angles_deg"),
+    ),
+    "FusionCenter": (
+        lambda: ds.spectrum.FusionCenter(SITE.distances_m, 20, 4),
+        lambda: SITE.reports_db,
+        answer("power_db"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_saved_model_carries_on(name):
+    model, notes = state.load_with_notes(FOLDER / f"{name}.state")
+    results = CASES[name][2](model, notes["next"])
+    assert np.isfinite(notes["expected"]).any()
+    np.testing.assert_allclose(results, notes["expected"], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("command", ["track", "monitor"])
+def test_a_commands_checkpoint_carries_on(command, cli, tmp_path):
+    (tmp_path / "state").write_bytes((FOLDER / f"{command}_command.state").read_bytes())
+    np.savetxt(tmp_path / "more.csv", table()[:30], delimiter=",")
+    cli(command, "more.csv", "--state", "state", "-o", "out", "--no-report")
+    assert ds.load(tmp_path / "state").n_samples_seen_ == 360
+
+
+def test_every_kind_has_a_file():
+    for home in state._HOMES:
+        import_module(f"driftspan.{home}")
+    headers = [json.loads(zipfile.ZipFile(p).read("header.json")) for p in FOLDER.glob("*.state")]
+    text = json.dumps(headers)
+    kinds = [k for k, cls in state._CLASS_OF.items() if cls.__module__.startswith("driftspan")]
+    assert [kind for kind in kinds if f'"kind": "{kind}"' not in text] == []
+
+
+def add_missing_files():
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for name, (make, data, step) in CASES.items():
+        path, model, X = FOLDER / f"{name}.state", make(), data()
+        if not path.exists():
+            cut = len(X) * 10 // 11
+            step(model, X[:cut])
+            ds.save(model, path)
+            notes = {"next": X[cut:], "expected": np.array(step(ds.load(path), X[cut:]))}
+            ds.save(model, path, notes=notes)
+    for command in "track", "monitor":
+        if not (path := FOLDER / f"{command}_command.state").exists():
+            with tempfile.TemporaryDirectory() as folder:
+                np.savetxt(Path(folder, "rows.csv"), table(), delimiter=",")
+                program = Path(sys.executable).with_name("driftspan")
+                arguments = command, "rows.csv", "--state", "state", "-o", "out", "--no-report"
+                subprocess.run([program, *arguments], cwd=folder, check=True)
+                path.write_bytes(Path(folder, "state").read_bytes())
+
+
+if __name__ == "__main__":
+    add_missing_files()
