@@ -136,7 +136,7 @@ def test_a_silent_pipe_is_still_saved(cli):
 
 def test_a_model_from_python_can_be_frozen(cli):
     frame = sample()
-    tracker = ds.RobustTracker(2).fit(frame.select(SENSORS[::-1]).to_pandas())
+    tracker = ds.RobustTracker(2).fit(frame.select(SENSORS[::-1]))
     ds.save(tracker, "state")
     frame.write_csv("in.csv")
     cli(*TRACK, "--freeze")
