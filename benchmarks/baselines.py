@@ -10,7 +10,7 @@ import driftspan as ds
 from benchmarks._harness import Table, race
 from driftspan._matrices import random_basis
 from driftspan.baselines import FAPI, GRASTA, PETRELS, OMoGMF, ReProCS
-from driftspan.datasets import SCENARIOS, make_scenario, make_stream
+from driftspan.datasets import make_stream
 from tests.naive import baselines as naive
 from tests.naive.grouse import Grouse
 
@@ -20,7 +20,6 @@ SIZES = (10, 2, 400), (100, 4, 400), (1000, 10, 100), (20_000, 5, 20)
 
 def run(data: Path | None) -> Iterator[Table]:
     yield _speed()
-    yield _accuracy()
 
 
 def _pairs(training, rank):
@@ -61,37 +60,3 @@ def _speed() -> Table:
             micros = [1e6 * lap / n_rows for lap in seconds]
             table.add(n_features, rank, name, *micros, seconds[0] / seconds[1])
     return table
-
-
-def _accuracy() -> Table:
-    trackers = {
-        "RobustTracker": ds.RobustTracker(4),
-        "GROUSE": ds.GROUSE(4),
-        "GROUSE, greedy": ds.GROUSE(4, step="greedy"),
-        **{make.__name__: make(4) for make in (GRASTA, PETRELS, FAPI, OMoGMF)},
-        "ReProCS": ReProCS(4, energy=1),
-    }
-    table = Table(
-        "Subspace error of the comparison trackers",
-        "The seven scenarios of `driftspan.datasets` (1500 rows, 100 features, rank 4): the mean "
-        "error at every 50th row from 1000 on, over three seeds. All use their defaults, except "
-        "that ReProCS keeps four directions. Its training rows are as corrupted as the rest, which "
-        "it is not made for. A dash means that the tracker takes no gaps.",
-        ["Tracker", *SCENARIOS],
-    )
-    streams = [[make_scenario(name, random_state=seed) for seed in range(3)] for name in SCENARIOS]
-    for name, tracker in trackers.items():
-        table.add(name, *(_mean_error(tracker, seeds) for seeds in streams))
-    return table
-
-
-def _mean_error(tracker, streams):
-    if np.isnan(streams[0].X).any() and not tracker.__sklearn_tags__().input_tags.allow_nan:
-        return "–"
-    errors = []
-    for stream in streams:
-        tracker.fit(stream.X[:950])
-        for end in range(1000, 1501, 50):
-            components = tracker.partial_fit(stream.X[end - 50 : end]).components_
-            errors.append(ds.metrics.subspace_error(components, stream.basis_at(end - 1)))
-    return float(np.mean(errors))

@@ -1,11 +1,12 @@
 """RobustTracker's speed."""
 
+import io
 from collections.abc import Iterator
+from contextlib import redirect_stderr
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from hyperspy.api import preferences
 from hyperspy.learn import orpca
 from sklearn.decomposition import IncrementalPCA
 
@@ -22,7 +23,6 @@ SIZES = [
 
 
 def run(data: Path | None) -> Iterator[Table]:
-    preferences.General.show_progressbar = False
     yield _against_peers()
     yield _widths()
     yield _interfaces()
@@ -55,7 +55,8 @@ def _race_peers(X: np.ndarray, rank: int, batch_sizes: tuple[int, ...]) -> Itera
     )
     fit, automatic, track, peer_fit, peer_rebuild = 1e6 * np.divide(times, len(X))
     few = X[:100]
-    online = 1e6 * race(partial(orpca, few.T, rank, random_state=0), repeats=1)[0] / len(few)
+    with redirect_stderr(io.StringIO()):  # ORPCA draws a progress bar.
+        online = 1e6 * race(partial(orpca, few.T, rank, random_state=0), repeats=1)[0] / len(few)
     yield ["`fit`", fit, peer_fit, peer_fit / fit, online]
     yield ["`fit`, rank chosen", automatic, peer_fit, peer_fit / automatic, ""]
     yield ["`track`", track, peer_fit + peer_rebuild, (peer_fit + peer_rebuild) / track, ""]
