@@ -167,3 +167,11 @@ def test_complex_data(cli):
     np.save("in.npy", ds.datasets.make_stream(200, 8, 2, dtype=np.complex128).X)
     cli("track", "in.npy", "-o", "out")
     assert np.load("out/low_rank.npy").dtype == np.complex128
+
+
+def test_says_so_when_nearly_everything_is_rejected(cli):
+    np.save("first.npy", ds.datasets.make_stream(200, 20, 2).X)
+    np.save("other.npy", ds.datasets.make_stream(200, 20, 2, random_state=1).X)
+    common = "--state", "state", "--no-report", "-o"
+    assert "Most cells" not in cli("track", "first.npy", *common, "first").stdout
+    assert "Most cells" in cli("track", "other.npy", "--freeze", *common, "other").stdout

@@ -1,7 +1,9 @@
 import csv
 import io
 import json
+import shutil
 import signal
+import ssl
 import subprocess
 import sys
 import threading
@@ -35,7 +37,7 @@ def encoded(frames, **options):
 
 
 @contextmanager
-def camera(*replies):
+def camera(*replies, tls=None):
     """Serve on loopback one (bytes, ending) for each connection, then 404.
 
     The endings are "close", "stall", and "file" or "half a file", which state a length.
@@ -60,9 +62,12 @@ def camera(*replies):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,)).start()
         try:
-            yield f"http://ann:hunter2@127.0.0.1:{server.server_port}/pw=hunter2?key=hunter2"
+            scheme = "https" if tls else "http"
+            yield f"{scheme}://ann:hunter2@127.0.0.1:{server.server_port}/pw=hunter2?key=hunter2"
         finally:
             done.set()
             server.shutdown()
@@ -213,6 +218,19 @@ def test_a_recording_behind_a_url_is_played_once_and_whole(cli, endings):
         cli("video", url, "-o", "out", "--no-report", "--timeout-s", 0.5)
     assert np.array_equal(read_clip("out/masks.mkv")[0], masks_of(BackgroundSubtractor(), frames))
     assert not summary()["connection_lost"]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_a_password_goes_only_to_a_trusted_server(cli, monkeypatch):
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out own.pem -subj /CN=cam"
+    subprocess.run([*request.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("own.pem", "key.pem")
+    with camera((encoded(visit()), "file"), tls=tls) as url:
+        assert "SSL_CERT_FILE" in cli("video", url, "-o", "out", status=2).stderr
+        monkeypatch.setenv("SSL_CERT_FILE", str(Path("own.pem").resolve()))
+        cli("video", url, "-o", "out", "--no-report")
+    assert summary()["frames"] == 60
 
 
 def test_a_url_that_fails_shows_no_password(cli):

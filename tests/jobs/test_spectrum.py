@@ -73,3 +73,14 @@ def test_forms_of_the_distance_table(cli, tmp_path, text):
 def test_a_bad_distance_table_is_refused(cli, truth, tmp_path, text, message):
     (tmp_path / "distances.csv").write_text(text)
     assert message in cli(*COMMAND, status=2).stderr
+
+
+def test_a_grown_file_resumes_to_the_unbroken_results(cli, truth, tmp_path):
+    options = "--path-loss-exponent", 4, "--noise-floor-db", truth.noise_floor_db, "--no-report"
+    cli(*COMMAND[:-1], "whole", *options)
+    lines = (tmp_path / "reports.csv").read_text().splitlines(keepends=True)
+    for stop in 120, len(lines):
+        (tmp_path / "reports.csv").write_text("".join(lines[:stop]))
+        cli(*COMMAND, *options, "--state", "state")
+    for name in "decisions.csv", "receivers.csv":
+        assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()

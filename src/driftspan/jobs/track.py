@@ -120,7 +120,14 @@ class TrackJob(TableJob):
             summary["rejected_cells"] = int(self.tally["rejected"].sum())
             summary["changes"] = self.tally["changes"]
             summary["worst_rows"] = self.tally["worst"]
-        return summary | super().summarize()
+        summary |= super().summarize()
+        n_cells = self.tally["table"]["rows"] * len(self.layout.sensors)
+        if 2 * summary.get("rejected_cells", 0) > n_cells:
+            summary["notes"].append(
+                "Most cells were rejected: the table may have no low-rank pattern, or not the "
+                "one that the model has learnt."
+            )
+        return summary
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
         axes, variances = self.model.principal_axes()

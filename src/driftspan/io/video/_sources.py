@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+import ssl
 import sys
 import threading
 import time
@@ -240,7 +241,9 @@ class _Stream(Source):
                 if isinstance(error, av.ExitError):
                     cause, self._replayed = "timed out", None
             if not self._n_delivered:
-                raise InputError(f"{self.name} gave no video: {cause}.")
+                is_secure = self.name.partition("://")[0].lower() in ("https", "rtsps", "rtmps")
+                hint = " If it has a certificate of its own, name that file in SSL_CERT_FILE."
+                raise InputError(f"{self.name} gave no video: {cause}.{hint * is_secure}")
             failures = 1 if self._n_delivered > before else failures + 1
             if failures > self.options.reconnects:
                 _log.warning(f"{self.name}: {cause}; giving up.")
@@ -254,6 +257,10 @@ class _Stream(Source):
         """Yield the images of one connection, and return whether they were a whole recording."""
         kind, options = self._raw_options()
         options |= {"rtsp_transport": "tcp", "analyzeduration": "500000"}
+        # FFmpeg would otherwise send the password to any server that answers.
+        options["tls_verify"] = "1"
+        if trusted := ssl.get_default_verify_paths().cafile:
+            options["ca_file"] = trusted
         timeout = self.options.timeout_s
         with av.open(self._url, "r", format=kind, options=options, timeout=timeout) as container:
             is_recording = bool(container.size)
