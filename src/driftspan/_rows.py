@@ -97,13 +97,17 @@ class Rows:
     def check_finite(self, dtype: np.dtype, owner: str) -> None:
         """Refuse NaN and infinity, naming the first such cell."""
         for span, block in self.blocks(dtype):
-            if not np.isfinite(block).all():
-                row, column = np.argwhere(~np.isfinite(block))[0]
-                raise InputError(
-                    f"{owner} cannot take missing (NaN) or infinite values; found "
-                    f"{block[row, column]} in row {span.start + row}, column {column}. "
-                    "Use RobustTracker, which can."
-                )
+            check_finite(block, span.start, owner)
+
+
+def check_finite(block: Array, first_row: int, owner: str) -> None:
+    """Refuse NaN and infinity in one block of rows."""
+    if not np.isfinite(block).all():
+        row, column = np.argwhere(~np.isfinite(block))[0]
+        raise InputError(
+            f"{owner} cannot take missing (NaN) or infinite values; found {block[row, column]} in "
+            f"row {first_row + row}, column {column}. Use RobustTracker, which can."
+        )
 
 
 def one_row(x: Any) -> Any:

@@ -151,6 +151,20 @@ def test_a_refused_call_changes_nothing(make, X, seen, tmp_path):
     assert saved_bytes(tracker, tmp_path) == before
 
 
+def test_a_gap_deep_in_long_input_is_undone(make, tmp_path):
+    X = ds.datasets.make_stream(2500, 256, 1).X
+    X[2400, 7] = np.nan
+    tracker = make(1).fit(X[:150])
+    before = saved_bytes(tracker, tmp_path)
+    if make._takes_missing:
+        assert tracker.partial_fit(X).n_samples_seen_ == 2650
+        return
+    for call in tracker.track, tracker.fit:
+        with pytest.raises(ds.InputError, match="row 2400, column 7"):
+            call(X)
+    assert saved_bytes(tracker, tmp_path) == before
+
+
 def test_an_unused_tracker_says_so(make):
     with pytest.raises(NotFittedError):
         make().decompose(np.ones((2, 3)))

@@ -9,12 +9,14 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import NotFittedError
 
 from driftspan._matrices import polar
-from driftspan._rows import Rows, one_row
+from driftspan._rows import Rows, check_finite, one_row
 from driftspan._types import Array
 from driftspan.errors import InputError, check_count
 from driftspan.state import Freezable
 from driftspan.trackers._orientation import steady_rotation
 from driftspan.trackers._result import N_STATS, TrackResult
+
+_LONG_INPUT_BLOCKS = 8
 
 
 class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, BaseEstimator, ABC):
@@ -98,14 +100,7 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
 
     def track(self, X: Any) -> TrackResult:
         """Judge and then learn each row of X, (n_samples, n_features), in turn."""
-        if self._frozen:
-            return self.decompose(X)
-        rows = Rows(X)
-        dtype = self._admit(rows)
-        result = TrackResult.empty(rows.n_rows, rows.n_features, dtype)
-        for span, block in rows.blocks(dtype):
-            self._learn(block, result.low_rank[span], result.sparse[span], result._stats[span])
-        return result
+        return self.decompose(X) if self._frozen else self._learn_rows(Rows(X), keep=True)
 
     def decompose(self, X: Any) -> TrackResult:
         """Judge the rows of X, (n_samples, n_features), and learn nothing."""
@@ -122,14 +117,16 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
         rows = Rows(X)
         if rows.n_rows == 0:
             raise InputError("Found 0 samples, while fit() needs at least 1.")
-        self._admit(rows, reset=True)
-        return self._learn_rows(rows)
+        self._learn_rows(rows, keep=False, reset=True)
+        return self
 
     def partial_fit(self, X: Any, y: object = None) -> Self:
         """Learn the rows of X in order, keeping no results."""
-        rows = Rows(X)
-        self._admit(rows)
-        return self if self._frozen else self._learn_rows(rows)
+        if self._frozen:
+            self._admit(Rows(X))
+        else:
+            self._learn_rows(Rows(X), keep=False)
+        return self
 
     def transform(self, X: Any) -> Array:
         """The rows' coefficients on `components_`, as robust as the tracker itself."""
@@ -210,7 +207,7 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
             and (self._takes_missing or bool(np.isfinite(x).all()))
         )
 
-    def _admit(self, rows: Rows, *, reset: bool = False) -> np.dtype:
+    def _admit(self, rows: Rows, *, reset: bool = False, scan: bool = True) -> np.dtype:
         """Run every check before anything changes, and return the type to compute in."""
         name = type(self).__name__
         fresh = reset or self._dtype is None
@@ -224,7 +221,7 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
             self._check_options(rows.n_features)
         else:
             rows.check_columns(self.n_features_in_, getattr(self, "feature_names_in_", None), name)
-        if not self._takes_missing:
+        if scan and not self._takes_missing:
             rows.check_finite(dtype, name)
         if fresh and rows.n_rows:
             self._begin(rows.n_features, dtype)
@@ -248,14 +245,24 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
         if not len(warmup):
             self._end_warmup(warmup)
 
-    def _learn_rows(self, rows: Rows) -> Self:
-        dtype = self._dtype or rows.dtype
-        width = 0 if self._can_skip_cells else rows.n_features
-        scratch = TrackResult.empty(rows.block_rows, width, dtype)
-        for _, block in rows.blocks(dtype):
-            part = scratch[: len(block)]
+    def _learn_rows(self, rows: Rows, *, keep: bool, reset: bool = False) -> TrackResult:
+        """Learn all the rows, or none if one is refused. Only with `keep` is the result whole."""
+        # Checking long input as it is learnt saves a pass over memory, but needs a way back.
+        checks_late = not self._takes_missing and rows.n_rows > _LONG_INPUT_BLOCKS * rows.block_rows
+        before = copy.deepcopy(self.__dict__) if checks_late else {}
+        dtype = self._admit(rows, reset=reset, scan=not checks_late)
+        width = 0 if self._can_skip_cells and not keep else rows.n_features
+        result = TrackResult.empty(rows.n_rows if keep else rows.block_rows, width, dtype)
+        for span, block in rows.blocks(dtype):
+            if checks_late:
+                try:
+                    check_finite(block, span.start, type(self).__name__)
+                except InputError:
+                    self.__dict__ = before
+                    raise
+            part = result[span if keep else slice(len(block))]
             self._learn(block, part.low_rank, part.sparse, part._stats)
-        return self
+        return result
 
     def _learn(self, X: Array, low_rank: Array, sparse: Array, stats: Array) -> None:
         held = 0
