@@ -1,10 +1,18 @@
 """What every suite shares: timing, peak memory and Markdown tables."""
 
+import os
 import statistics
+import subprocess
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+
+import psutil
+
+DRIFTSPAN = [sys.executable, "-c", "from driftspan.cli import main; main()"]
 
 
 @dataclass
@@ -45,6 +53,22 @@ def race(*contestants: Callable[[], object], repeats: int = 3) -> list[float]:
         for contestant, laps in zip(contestants, times, strict=True):
             laps.append(seconds(contestant))
     return [statistics.median(laps[1:]) for laps in times]
+
+
+def watch_process(
+    command: list[object], interval_s: float = 0.02, **environment: str
+) -> tuple[float, float]:
+    """Wall seconds and sampled peak resident megabytes of a process."""
+    start, peak = time.perf_counter(), 0
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    child = psutil.Popen(list(map(str, command)), env=os.environ | environment, **quiet)
+    while child.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, child.memory_info().rss)
+        time.sleep(interval_s)
+    if child.returncode:
+        raise subprocess.CalledProcessError(child.returncode, child.args)
+    return time.perf_counter() - start, peak / 1e6
 
 
 def peak_megabytes(job: Callable[[], object]) -> float:

@@ -15,8 +15,8 @@ import numpy as np
 import psutil
 
 import driftspan as ds
-from benchmarks._harness import Table
-from benchmarks.commands import DRIFTSPAN, measure, sensor_frame
+from benchmarks._harness import DRIFTSPAN, Table
+from benchmarks.commands import measure, sensor_frame
 from driftspan.io.tables import TableFile, TableOptions
 from driftspan.jobs import Settings
 from driftspan.jobs.streams import Spread, one_by_one, run_streams

@@ -7,18 +7,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
-import psutil
 
-from benchmarks._harness import Table, race
+from benchmarks._harness import DRIFTSPAN, Table, race, watch_process
 from driftspan.io.tables import TableFile
 
-DRIFTSPAN = [sys.executable, "-c", "from driftspan.cli import main; main()"]
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 
 # What a user would write without driftspan. It writes the same three tables.
@@ -57,19 +54,8 @@ def sensor_frame(rows: int, sensors: int) -> pl.DataFrame:
 
 
 def measure(command: list[object], **environment: str) -> tuple[float, float]:
-    """Return the seconds and the peak resident megabytes of a process."""
-    start, peak = time.perf_counter(), 0
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    child = psutil.Popen(
-        list(map(str, command)), env=os.environ | ONE_THREAD | environment, **quiet
-    )
-    while child.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, child.memory_info().rss)
-        time.sleep(0.005)
-    if child.returncode:
-        raise subprocess.CalledProcessError(child.returncode, child.args)
-    return time.perf_counter() - start, peak / 1e6
+    """Return the seconds and the peak resident megabytes of a process on one thread."""
+    return watch_process(command, 0.005, **ONE_THREAD, **environment)
 
 
 def _track(path: Path, *options: str) -> tuple[float, float]:

@@ -1,7 +1,6 @@
 """Directions of arrival."""
 
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from itertools import permutations
@@ -15,7 +14,7 @@ from doa_py.arrays import C, UniformLinearArray
 from scipy import signal
 
 import driftspan as ds
-from benchmarks._harness import Table, race
+from benchmarks._harness import DRIFTSPAN, Table, race
 from driftspan.doa import DirectionTracker, LinearArray, SensorArray, WidebandTracker, make_crossing
 
 RATE, WINDOW = 16_000, 20
@@ -212,7 +211,7 @@ def _commands() -> Table:
                 soundfile.write(folder / "in.wav", samples / np.abs(X).max(), RATE)
             else:
                 np.save(folder / "in.npy", samples)
-            command = [sys.executable, "-c", "from driftspan.cli import main; main()", "doa"]
+            command = [*DRIFTSPAN, "doa"]
             command += [f"in.{kind}", "--array", f"{kind}.csv", "-o", "out", "--force"]
             options = {"cwd": folder, "check": True, "capture_output": True}
             table.add(case, *race(lambda c=command, o=options: subprocess.run(c, **o), repeats=1))

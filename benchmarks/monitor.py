@@ -1,9 +1,6 @@
 """Monitoring sensor tables"""
 
-import subprocess
-import sys
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
-import psutil
 from river import anomaly, preprocessing
 from sklearn.decomposition import PCA, IncrementalPCA
 from sklearn.metrics import average_precision_score
@@ -19,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import driftspan as ds
-from benchmarks._harness import Table, race
+from benchmarks._harness import DRIFTSPAN, Table, race, watch_process
 from benchmarks._sensor_data import (
     Series,
     gap_score,
@@ -31,7 +27,6 @@ from benchmarks._sensor_data import (
 from driftspan._types import Array
 
 Sets = dict[str, list[Series]]
-_COMMAND = [sys.executable, "-c", "from driftspan.cli import main; main()", "monitor"]
 
 
 def run(data: Path | None) -> Iterator[Table]:
@@ -254,14 +249,8 @@ def _command() -> Table:
         folder = Path(name)
         for n_rows, width in ((2000, 38), (200_000, 38), (1_000_000, 38), (2000, 5000)):
             pl.DataFrame(simulate(n_rows, width)).write_csv(folder / "in.csv", float_precision=4)
-            start, peak = time.perf_counter(), 0
-            arguments = [*_COMMAND, folder / "in.csv", "-o", folder / "out", "--force"]
-            with psutil.Popen(arguments, stdout=subprocess.DEVNULL) as process:
-                while process.poll() is None:
-                    peak = max(peak, process.memory_info().rss)
-                    time.sleep(0.02)
-            if process.returncode:
-                raise RuntimeError(f"The command failed with status {process.returncode}.")
-            seconds, size = time.perf_counter() - start, (folder / "out/report.html").stat().st_size
-            table.add(f"{n_rows:,}", width, seconds, peak / 1e6, size / 1e3)
+            command = [*DRIFTSPAN, "monitor", folder / "in.csv", "-o", folder / "out", "--force"]
+            seconds, megabytes = watch_process(command)
+            size = (folder / "out/report.html").stat().st_size
+            table.add(f"{n_rows:,}", width, seconds, megabytes, size / 1e3)
     return table

@@ -1,9 +1,6 @@
 """Video."""
 
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,9 +8,8 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
-import psutil
 
-from benchmarks._harness import Table, race
+from benchmarks._harness import DRIFTSPAN, Table, race, watch_process
 from driftspan.video import BackgroundSubtractor
 
 CLIPS = "lobby highway traffic waving_trees corridor hall motorway laboratory".split()  # noqa: SIM905
@@ -149,19 +145,6 @@ def write_h264(path: Path, frames: list[np.ndarray], n_rounds: int) -> None:
             container.mux(packet)
 
 
-def run_command(*arguments: object) -> tuple[float, float]:
-    """Wall seconds and peak resident megabytes of `driftspan video`."""
-    program = [sys.executable, "-c", "from driftspan.cli import main; main()", "video"]
-    start, peak = time.perf_counter(), 0
-    with psutil.Popen([*program, *map(str, arguments)], stdout=subprocess.DEVNULL) as child:
-        while child.poll() is None:
-            peak = max(peak, child.memory_info().rss)
-            time.sleep(0.02)
-    if child.returncode:
-        raise RuntimeError(f"driftspan video ended with status {child.returncode}")
-    return time.perf_counter() - start, peak / 1e6
-
-
 def command(frames: list[np.ndarray]) -> Table:
     table = Table(
         "`driftspan video`",
@@ -176,7 +159,8 @@ def command(frames: list[np.ndarray]) -> Table:
             if not clip.exists():
                 write_h264(clip, resized(frames[-100:], size), n_rounds)
             flag = "--overlay" if overlay else "--no-overlay"
-            seconds, megabytes = run_command(clip, "-o", Path(folder, "out"), "--force", flag)
+            arguments = clip, "-o", Path(folder, "out"), "--force", flag
+            seconds, megabytes = watch_process([*DRIFTSPAN, "video", *arguments])
             count, shown = 100 * n_rounds, "×".join(map(str, size))
             table.add(shown, count, "on" if overlay else "off", seconds, count / seconds, megabytes)
     return table
