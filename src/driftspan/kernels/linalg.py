@@ -65,17 +65,6 @@ def copy_into(source: Array, target: Array) -> None:
 
 
 @inlined
-def multiply(left: Array, right: Array, out: Array) -> None:
-    """out = left @ right."""
-    for row in range(out.shape[0]):
-        for column in range(out.shape[1]):
-            total = out.dtype.type(0)
-            for m in range(left.shape[1]):
-                total += left[row, m] * right[m, column]
-            out[row, column] = total
-
-
-@inlined
 def set_identity(matrix: Array) -> None:
     """Overwrite a matrix with the identity."""
     for row in range(matrix.shape[0]):
@@ -84,7 +73,7 @@ def set_identity(matrix: Array) -> None:
 
 
 @inlined
-def diagonalize(matrix: Array, vectors: Array, tolerance: float = 1e-28) -> None:
+def diagonalize(matrix: Array, vectors: Array, tolerance: float) -> None:
     """Jacobi's method: leave a Hermitian matrix's eigenvalues, unsorted, on its diagonal.
 
     The rotations also multiply `vectors` from the right: pass the identity to get the

@@ -289,6 +289,8 @@ class Tracker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Freezable, Base
             raise NotFittedError(f"This {type(self).__name__} has seen no samples yet.")
         if self._warmup is None:
             return self
-        provisional = copy.copy(self)
+        # Not `copy.copy`, which would duplicate the warm-up rows through `__setstate__`.
+        provisional = object.__new__(type(self))
+        provisional.__dict__.update(self.__dict__)
         provisional._end_warmup(self._warmup[: self.n_samples_seen_])
         return provisional

@@ -16,7 +16,7 @@ from driftspan.kernels.l1 import (
     objective_after,
     reweigh,
 )
-from driftspan.kernels.linalg import cholesky, cholesky_solve, copy_into, multiply, set_identity
+from driftspan.kernels.linalg import cholesky, cholesky_solve, copy_into, set_identity
 from driftspan.kernels.running import step_quantile, update_covariance
 from driftspan.kernels.wide import abs2, combine, project
 from driftspan.state import storable
@@ -252,7 +252,8 @@ def _align(state: L1State, problem: Problem, rotation: Array) -> None:
     The rotation is the Gram-Schmidt factor of the two bases' overlap, which needs no eigenvalues.
     """
     rank, mixing = len(rotation), problem.products
-    multiply(problem.root, problem.weighted, mixing)
+    for k in range(rank):
+        combine(problem.root[k], problem.weighted, mixing[k])
     for k in range(rank):
         project(mixing, state.projections[k], rotation[k])
         rotation[k, k] += 1e-4  # Decides for a direction that has turned through a right angle.

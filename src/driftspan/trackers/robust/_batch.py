@@ -94,7 +94,7 @@ def row_medians(values: Array) -> Array:
     return middle
 
 
-def _centres(values: Array) -> Array:
+def row_centres(values: Array) -> Array:
     """Each row's median, part by part if complex, in double precision; 0 if it has no values."""
     centres = np.zeros(len(values), double(values.dtype))
     centres.real = np.nan_to_num(row_medians(values.real))
@@ -110,7 +110,7 @@ class _Columns:
         values = np.array(rows.T, order="C")
         values[np.isinf(values)] = np.nan
         self.center = center
-        self.median = _centres(values) if center else np.zeros(len(values), double(values.dtype))
+        self.median = row_centres(values) if center else np.zeros(len(values), double(values.dtype))
         values -= self.median[:, None]
         sizes = np.abs(values)
         spread = row_medians(sizes) / 0.6745
@@ -270,7 +270,7 @@ def _pruned(
     axes = np.linalg.svd(coefficients * weights[:, None], full_matrices=False)[2]
     coefficients = coefficients @ axes.conj().T
     accepted = weights >= 1e-6 * weights.max()
-    squares = np.abs(coefficients - columns.center * _centres(coefficients[accepted].T)) ** 2
+    squares = np.abs(coefficients - columns.center * row_centres(coefficients[accepted].T)) ** 2
     powers, typical = squares[accepted].mean(axis=0), row_medians(squares[accepted].T)
     widespread = typical > _SPIKY * powers
     observed = max(float(np.mean(columns.values == columns.values)), 1e-3)

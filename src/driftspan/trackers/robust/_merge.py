@@ -6,7 +6,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.metrics import subspace_error
-from driftspan.trackers.robust._batch import BatchFit
+from driftspan.trackers.robust._batch import BatchFit, row_centres
 
 # A shard this many times farther from the others than is usual is left out.
 _OUTLYING = 3.0
@@ -51,10 +51,7 @@ def _agreeing(fits: Sequence[BatchFit]) -> list[BatchFit]:
 
     consensus = np.linalg.qr(spans[int(tilt.argmin())].T)[0]
     means = np.array([fit.mean for fit in fits]) / unit
-    centre = np.median(means.real, axis=0) + (
-        1j * np.median(means.imag, axis=0) if means.dtype.kind == "c" else 0
-    )
-    shifts = np.where(scales > 0, means - centre, 0)
+    shifts = np.where(scales > 0, means - row_centres(means.T), 0)
     offset = np.linalg.norm(shifts - shifts @ consensus.conj() @ consensus.T, axis=1)
     agrees = _is_usual(tilt, 1e-6) & _is_usual(offset, 1.0)
     return [fit for fit, keep in zip(fits, agrees, strict=True) if keep] or list(fits)
