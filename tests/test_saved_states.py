@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import driftspan as ds
@@ -22,8 +23,8 @@ ARRAY = ds.doa.LinearArray(6, spacing_wavelengths=0.5)
 POSITIONS = np.column_stack([0.4 * np.arange(6), [0, 0.1, 0, 0.2, 0.1, 0]])
 
 
-def table():
-    X = ds.datasets.make_stream(330, 8, 2, outlier_cells=0.002).X
+def table(n_features=8):
+    X = ds.datasets.make_stream(330, n_features, 2, outlier_cells=0.002).X
     X[295:, 3] += 1  # An event that is still open when the state is saved.
     return X
 
@@ -70,6 +71,10 @@ def answer(attribute):
     return lambda model, X: np.asarray(getattr(model.track(X), attribute))
 
 
+def named(attribute):
+    return lambda model, X: answer(attribute)(model, pd.DataFrame(X).add_prefix("s"))
+
+
 SITE = ds.spectrum.make_deployment(110, 8, noise_db=0.5, shadowing_db=2)
 TRACKERS = [ds.RobustTracker, ds.L1Tracker, ds.GROUSE]
 TRACKERS += [getattr(ds.baselines, name) for name in ds.baselines.__all__]
@@ -109,6 +114,28 @@ CASES = {cls.__name__: (lambda cls=cls: cls(2), table, answer("low_rank")) for c
         answer("power_db"),
     ),
 }
+CASES |= {
+    "warming_monitor": (ds.Monitor, lambda: table()[:66], answer("filled")),
+    "warming_L1Tracker": (lambda: ds.L1Tracker(2), lambda: table()[:11], answer("low_rank")),
+    "warming_background": (ds.video.BackgroundSubtractor, lambda: frames()[:4], watch),
+    "named_monitor": (ds.Monitor, table, named("score")),
+    "named_tracker": (ds.RobustTracker, table, named("low_rank")),
+    "very_wide_monitor": (ds.Monitor, lambda: table(130), answer("score")),
+    "unused_tracker": (ds.RobustTracker, table, lambda model, X: X),
+    "unused_monitor": (ds.Monitor, table, lambda model, X: X),
+    "float32_monitor": (ds.Monitor, lambda: table().astype(np.float32), answer("score")),
+    "tracked_directions": (
+        lambda: ds.doa.DirectionTracker(ARRAY, 1, tracker=ds.RobustTracker(1, center=False)),
+        snapshots,
+        answer("angles_deg"),
+    ),
+}
+for name in "RobustTracker", "L1Tracker", "GROUSE":
+    make, _, step = CASES[name]
+    CASES[f"float32_{name}"] = make, lambda: table().astype(np.float32), step
+    CASES[f"complex_{name}"] = lambda name=name: getattr(ds, name)(1), snapshots, step
+for name in "RobustTracker", "Monitor", "BackgroundSubtractor", "DirectionTracker", "FusionCenter":
+    CASES[f"frozen_{name}"] = CASES[name]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -143,6 +170,8 @@ def add_missing_files():
         if not path.exists():
             cut = len(X) * 10 // 11
             step(model, X[:cut])
+            if name.startswith("frozen_"):
+                model.freeze()
             ds.save(model, path)
             notes = {"next": X[cut:], "expected": np.array(step(ds.load(path), X[cut:]))}
             ds.save(model, path, notes=notes)
