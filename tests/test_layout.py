@@ -23,7 +23,7 @@ LAYERS = [
     ["batch"],
     ["kernels"],
     ["metrics", "datasets", "state", "_rows"],
-    ["errors", "_matrices"],
+    ["errors", "_matrices", "_files"],
     ["_types"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -2,17 +2,16 @@
 
 import json
 import os
-import secrets
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from driftspan._files import replacing
 from driftspan._types import Array
 from driftspan.errors import StateError
 
@@ -127,20 +126,6 @@ def load_with_notes(path: str | os.PathLike[str]) -> tuple[Any, Any]:
             raise StateError(
                 f"{path} is damaged or is not a driftspan state file ({error})."
             ) from error
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path`, flushed to disk, if the block succeeds."""
-    target = Path(path)
-    temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
-    try:
-        yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _encode(value: Any, arrays: list[Array]) -> Any:

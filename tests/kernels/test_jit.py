@@ -3,36 +3,71 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import driftspan
 
 CALLER = """
-from callee import LIMIT, inner
+import callee
+from callee import LIMIT, TABLE, inner
 from driftspan.kernels.jit import kernel
 
 @kernel
-def outer():
-    return inner() + LIMIT
+def outer(pair):
+    return inner() + LIMIT + callee.OFFSET + TABLE[0] + pair.first
 """
 CALLEE = """
-from driftspan.kernels.jit import inlined
-LIMIT = {limit}
+from collections import namedtuple
+import numpy as np
+from driftspan.kernels.jit import nonallocating
 
-@inlined
+LIMIT, OFFSET, TABLE = 10, 100, np.array([1000])
+Pair = namedtuple("Pair", "first second")
+
+@nonallocating
 def inner():
-    return {value}
+    return 1
+"""
+SCRIPT = """
+from callee import Pair
+from caller import outer
+print(outer(Pair(first=10000, second=20000)), len(outer.stats.cache_hits))
 """
 
 
-def test_the_cache_is_used_and_notices_edits_in_other_files(tmp_path):
-    def run(value, limit):
-        (tmp_path / "callee.py").write_text(CALLEE.format(value=value, limit=limit))
-        script = "from caller import outer; print(outer(), len(outer.stats.cache_hits))"
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        command = [sys.executable, "-B", "-c", script]
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
-
+@pytest.fixture
+def run(tmp_path):
+    """The result of the kernel above in a new process, and whether it came from the cache."""
     (tmp_path / "caller.py").write_text(CALLER)
-    assert [run(1, 10), run(1, 10), run(2, 20)] == [["11", "0"], ["11", "1"], ["22", "0"]]
+
+    def run(callee=CALLEE, cache=tmp_path / "cache"):
+        (tmp_path / "callee.py").write_text(callee)
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+        command = [sys.executable, "-B", "-c", SCRIPT]
+        value, hits = subprocess.check_output(command, cwd=tmp_path, env=environment).split()
+        return int(value), bool(int(hits))
+
+    return run
+
+
+def test_the_cache_notices_each_edit_in_another_file(run):
+    assert [run(), run("# A comment\n" + CALLEE)] == [(11111, False), (11111, True)]
+    for old, new, value in [
+        ("return 1", "return 2", 11112),
+        ("= 10,", "= 20,", 11121),
+        (" 100,", " 200,", 11211),
+        ("[1000]", "[2000]", 12111),
+        ("first second", "second first", 11111),
+    ]:
+        assert run(CALLEE.replace(old, new)) == (value, False)
+
+
+def test_a_damaged_or_unwritable_cache_costs_only_time(run, tmp_path):
+    run()
+    for path in (tmp_path / "cache").iterdir():
+        path.write_bytes(b"")
+    assert [run(), run()] == [(11111, False), (11111, True)]
+    assert run(cache=tmp_path / "caller.py" / "cache") == (11111, False)
 
 
 def test_compiler_options_stand_in_one_file():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.monitor._gaussian import (
     expect,
     judge,
@@ -16,7 +16,7 @@ from driftspan.monitor._gaussian import (
 from tests.monitor.plant import plant, with_gaps
 
 
-@inlined
+@nonallocating
 def step(model, fit, x, expected):
     n_hidden = judge(model, x, fit)
     distance = measure(model, fit)[0]

@@ -9,7 +9,7 @@ from driftspan.baselines._base import Baseline
 from driftspan.baselines._recursive import LARGEST_GAIN
 from driftspan.errors import check_number
 from driftspan.kernels.geodesic import keep_orthonormal
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.observed import squared_norm
 from driftspan.kernels.wide import add_outer, combine, project
 from driftspan.state import storable
@@ -95,7 +95,7 @@ def _step_rows(
             _learn(state, x, coefficients, stats[row, DISTANCE_OFF] ** 2, short, correction)
 
 
-@inlined
+@nonallocating
 def _learn(
     state: FapiState, x: Array, y: Array, misfit: float, short: Array, correction: Array
 ) -> None:

@@ -8,7 +8,7 @@ from driftspan._types import Array
 from driftspan.baselines._base import Baseline, sample_size, sampling_key
 from driftspan.errors import check_count, check_number
 from driftspan.kernels.geodesic import keep_orthonormal, turn
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.linalg import cholesky_solve
 from driftspan.kernels.observed import Packed, least_squares, new_packed, pack, squared_norm
 from driftspan.kernels.regression import REJECTION_CUT, median_level
@@ -161,7 +161,7 @@ def _step_rows(
             keep_orthonormal(basis, gauge.scalars[0].n_learnt)
 
 
-@inlined
+@nonallocating
 def _n_rounds(state: GrastaState) -> int:
     """The fit's rounds double at levels 4, 7 and 10, and are at their most from level 14."""
     scalars = state.scalars[0]
@@ -172,7 +172,7 @@ def _n_rounds(state: GrastaState) -> int:
     )
 
 
-@inlined
+@nonallocating
 def _fit_l1(
     design: Array, values: Array, n_rounds: int, dual: Array, scratch: Array, packed: Packed
 ) -> None:
@@ -201,7 +201,7 @@ def _fit_l1(
         cut = next_cut
 
 
-@inlined
+@nonallocating
 def _reject(x: Array, fitted: Array, sparse: Array, probes: Array) -> None:
     cut = REJECTION_CUT * median_level(x, fitted, probes)
     for j in range(len(x)):
@@ -209,7 +209,7 @@ def _reject(x: Array, fitted: Array, sparse: Array, probes: Array) -> None:
         sparse[j] = error if abs(error) > cut + 1e-9 * abs(fitted[j]) else 0.0
 
 
-@inlined
+@nonallocating
 def _descend(state: GrastaState, coefficients: Array, fitted: Array, direction: Array) -> None:
     """Step along `direction`, the gradient's negated wide factor, and adapt the step."""
     scalars = state.scalars[0]
@@ -236,7 +236,7 @@ def _descend(state: GrastaState, coefficients: Array, fitted: Array, direction: 
     turn(state.basis, coefficients, fitted, direction, angle)
 
 
-@inlined
+@nonallocating
 def _renew(last: Array, vector: Array, length: float) -> float:
     """Replace a unit vector by the direction of another, and return their cosine."""
     cosine, shrink = 0.0, 1 / length

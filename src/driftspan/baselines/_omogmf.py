@@ -9,7 +9,7 @@ from driftspan._types import Array
 from driftspan.baselines._base import Baseline, sample_size, sampling_key
 from driftspan.baselines._recursive import lower_triangles, new_tiles, regress_features
 from driftspan.errors import check_count, check_number
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.observed import gather, least_squares, new_packed, pack, scatter
 from driftspan.kernels.wide import combine
 from driftspan.state import storable
@@ -189,21 +189,21 @@ def _step_rows(
             scatter(design, cells, basis)
 
 
-@inlined
+@nonallocating
 def _find_errors(coefficients: Array, design: Array, values: Array, errors: Array) -> None:
     combine(coefficients, design, errors)
     for j in range(len(errors)):
         errors[j] = values[j] - errors[j]
 
 
-@inlined
+@nonallocating
 def _log_density(state: OmogmfState, gaussian: int) -> tuple[float, float]:
     """a and b, where share · density = exp(a − b · error²) up to a common factor."""
     variance = state.variances[gaussian]
     return np.log(state.shares[gaussian] / np.sqrt(variance) + 1e-300), 0.5 / variance
 
 
-@inlined
+@nonallocating
 def _mean_weight(state: OmogmfState) -> float:
     total = _LEAST_WEIGHT
     for k in range(len(state.shares)):
@@ -211,7 +211,7 @@ def _mean_weight(state: OmogmfState) -> float:
     return total
 
 
-@inlined
+@nonallocating
 def _decay(exponent: float) -> float:
     """exp(−exponent) to 11 digits, and 0 below e⁻⁴⁰. Unlike `np.exp`, it vectorises."""
     small = -min(exponent, 40.0) / 256
@@ -223,7 +223,7 @@ def _decay(exponent: float) -> float:
     return value if exponent < 40 else 0.0
 
 
-@inlined
+@nonallocating
 def _expect(
     state: OmogmfState, errors: Array, memberships: Array, weights: Array, scratch: Array
 ) -> None:
@@ -249,7 +249,7 @@ def _expect(
             weights[j] += sharpness * memberships[k, j]
 
 
-@inlined
+@nonallocating
 def _maximise(state: OmogmfState, errors: Array, memberships: Array) -> None:
     """Update the mixture, whose past counts as a fixed number of cells."""
     memory = _MIXTURE_MEMORY_ROWS * state.basis.shape[1]
@@ -263,7 +263,7 @@ def _maximise(state: OmogmfState, errors: Array, memberships: Array) -> None:
         state.shares[k] = count / (memory + len(errors))
 
 
-@inlined
+@nonallocating
 def _reject(state: OmogmfState, x: Array, fitted: Array, sparse: Array) -> None:
     """Reject the cells that the first Gaussian explains better than any other."""
     own_height, own_sharpness = _log_density(state, 0)

@@ -7,7 +7,7 @@ Hermitian, without which the recursion diverges, and the loops vectorise over th
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.wide import abs2
 
 # An inverse grows without bound in directions that the data leaves alone. Its trace, times the
@@ -28,7 +28,7 @@ def new_tiles(basis: Array) -> tuple[Array, Array]:
     return np.empty((len(basis), _TILE), basis.dtype), np.empty((2, _TILE))
 
 
-@inlined
+@nonallocating
 def regress_features(
     basis: Array,
     inverses: Array,

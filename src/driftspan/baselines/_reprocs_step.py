@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.observed import Packed, least_squares, new_packed, squared_norm
 from driftspan.kernels.wide import combine, project
 from driftspan.state import storable
@@ -80,7 +80,7 @@ def step_rows(
             fitted[j] += mean[j]
 
 
-@inlined
+@nonallocating
 def _predict_support(supports: Array, costs: Array) -> int:
     """If the support has been steady, make its cells cheap and return its size; else return 0."""
     n_last = n_before = n_shared = 0
@@ -95,7 +95,7 @@ def _predict_support(supports: Array, costs: Array) -> int:
     return n_last if steady else 0
 
 
-@inlined
+@nonallocating
 def _minimise_l1(
     basis: Array, row: Array, costs: Array, radius: float, s: Array, wide: Array, short: Array
 ) -> None:
@@ -132,7 +132,7 @@ def _minimise_l1(
             return
 
 
-@inlined
+@nonallocating
 def _cut_for_largest(values: Array, count: int) -> float:
     """A positive size that at most `count` of the values reach, and as many as possible."""
     low, high, cut = 0.0, 2 * np.sqrt(squared_norm(values)) + 1e-300, 1e-300
@@ -147,7 +147,7 @@ def _cut_for_largest(values: Array, count: int) -> float:
     return float(high)
 
 
-@inlined
+@nonallocating
 def _fit_without(
     basis: Array,
     row: Array,

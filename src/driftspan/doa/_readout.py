@@ -13,7 +13,7 @@ from driftspan._matrices import polar
 from driftspan._types import Array
 from driftspan.doa._arrays import SensorArray, on_circle
 from driftspan.errors import InputError
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.wide import abs2
 
 UNEVEN_LINE_SCALE = 0.25
@@ -66,13 +66,13 @@ def _orthonormal(array: SensorArray, components: Any) -> Array:
     return np.ascontiguousarray(polar(basis))
 
 
-@inlined
+@nonallocating
 def wrapped(difference: float) -> float:
     """A difference of places, the short way round."""
     return float(difference - np.floor(difference + 0.5))
 
 
-@inlined
+@nonallocating
 def solve_shift(basis: Array, rank: int, shift: Array, turns: Array, places: Array) -> None:
     """Least-squares ESPRIT on the first `rank` orthonormal rows; `shift`, `turns` are scratch."""
     last, slack = basis.shape[1] - 1, 1.0
@@ -98,7 +98,7 @@ def solve_shift(basis: Array, rank: int, shift: Array, turns: Array, places: Arr
         places[k] = np.arctan2(shift[k, k].imag, shift[k, k].real) / (2 * np.pi)
 
 
-@inlined
+@nonallocating
 def _corner_eigenvalues(matrix: Array, last: int) -> tuple[complex, complex]:
     """Those of the 2 × 2 block that ends at `last`; the second is nearer to its last entry."""
     half_gap = 0.5 * (matrix[last - 1, last - 1] - matrix[last, last])
@@ -109,7 +109,7 @@ def _corner_eigenvalues(matrix: Array, last: int) -> tuple[complex, complex]:
     return middle + root, middle - root
 
 
-@inlined
+@nonallocating
 def _deflate(matrix: Array, size: int, turns: Array) -> None:
     """Shifted QR steps on the leading block, until its last diagonal entry is an eigenvalue."""
     last = size - 1
@@ -144,7 +144,7 @@ def _deflate(matrix: Array, size: int, turns: Array) -> None:
             matrix[k, k] += offset
 
 
-@inlined
+@nonallocating
 def scan_subspace(basis: Array, rank: int, grid: Array, scan: Array) -> None:
     """scan[0] = ‖P a‖² for each steering vector a; the other two rows of `scan` are scratch.
 
@@ -165,7 +165,7 @@ def scan_subspace(basis: Array, rank: int, grid: Array, scan: Array) -> None:
             scan[0, g] += scan[1, g] ** 2 + scan[2, g] ** 2
 
 
-@inlined
+@nonallocating
 def highest_peaks(curve: Array, is_line: bool, wanted: int, places: Array, heights: Array) -> int:
     """Find up to `wanted` peaks, highest first, between the points of `scan_places`."""
     n_places, found = len(curve), 0

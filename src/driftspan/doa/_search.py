@@ -8,7 +8,7 @@ from driftspan._types import Array
 from driftspan.doa._arrays import SensorArray
 from driftspan.doa._readout import UNEVEN_LINE_SCALE
 from driftspan.errors import InputError
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.wide import abs2
 
 N_CELLS = 180
@@ -83,7 +83,7 @@ def _grid(n_axes: int, step: float) -> Array:
     return np.column_stack([radius * np.cos(angle), radius * np.sin(angle), height][:n_axes])
 
 
-@inlined
+@nonallocating
 def best_point(search: Search, bin_: int, phasors: Array, prior: Array, scan: Array) -> int:
     """The bin's best grid point. `prior`, by cell, decides between aliases; it may be empty."""
     start, stop = search.starts[bin_], search.starts[bin_ + 1]
@@ -105,7 +105,7 @@ def best_point(search: Search, bin_: int, phasors: Array, prior: Array, scan: Ar
     return int(start + best)
 
 
-@inlined
+@nonallocating
 def refine(search: Search, bin_: int, point: int, phasors: Array, direction: Array) -> float:
     """Move from a grid point to the least-squares direction; returns the phases' misfit, in rad².
 
@@ -134,7 +134,7 @@ def refine(search: Search, bin_: int, point: int, phasors: Array, direction: Arr
     return misfit / max(search.n_free, 1)
 
 
-@inlined
+@nonallocating
 def locate(search: Search, direction: Array, length: float) -> tuple[float, float]:
     """A direction's position among the histogram's cells, and how well defined that is, to 1."""
     if is_line(search):
@@ -146,7 +146,7 @@ def locate(search: Search, direction: Array, length: float) -> tuple[float, floa
     return (turns + (turns < 0)) * N_CELLS, min(np.sqrt(x * x + y * y), 1.0)
 
 
-@inlined
+@nonallocating
 def cell_of(search: Search, place: float) -> int:
     if is_line(search):
         share = (place / UNEVEN_LINE_SCALE + 1) / 2
@@ -154,6 +154,6 @@ def cell_of(search: Search, place: float) -> int:
     return int(place % 1 * N_CELLS + 0.5) % N_CELLS
 
 
-@inlined
+@nonallocating
 def is_line(search: Search) -> bool:
     return bool(search.axis[0] != 0 or search.axis[1] != 0)

@@ -34,7 +34,7 @@ from driftspan.doa._tracks import (
     is_steady,
     note_power,
 )
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.linalg import cholesky, cholesky_solve
 from driftspan.kernels.running import step_quantile
 from driftspan.kernels.wide import abs2
@@ -98,7 +98,7 @@ def run(state: State, Z: Array, bases: Array, learn: bool, out: Array) -> None:
     _run(state, scratch, Z, bases, learn, out)
 
 
-@inlined
+@nonallocating
 def _run(state: State, scratch: _Scratch, Z: Array, bases: Array, learn: bool, out: Array) -> None:
     for row in range(len(Z)):
         energy = _load(state, scratch, Z[row])
@@ -119,7 +119,7 @@ def _run(state: State, scratch: _Scratch, Z: Array, bases: Array, learn: bool, o
         out[row, REJECTED] = rejected
 
 
-@inlined
+@nonallocating
 def _load(state: State, scratch: _Scratch, z: Array) -> float:
     """Copy a snapshot, fill its missing cells from the known directions, and return its energy."""
     x, n_missing = scratch.x, 0
@@ -142,7 +142,7 @@ def _load(state: State, scratch: _Scratch, z: Array) -> float:
     return inner(x, x).real
 
 
-@inlined
+@nonallocating
 def _track_basis(state: State, scratch: _Scratch, energy: float) -> None:
     running, keep, size = state.running, state.settings[KEEP], len(state.covariance)
     weight, scale = 1.0, 1.0
@@ -166,7 +166,7 @@ def _track_basis(state: State, scratch: _Scratch, energy: float) -> None:
     running[RANK] = count_signals(scratch.powers, size, n_snapshots, int(state.settings[N_SOURCES]))
 
 
-@inlined
+@nonallocating
 def _weigh_loudness(running: Array, log_energy: float) -> float:
     """With no dimension to spare, an interferer shows only by its loudness."""
     usual = running[LOG_ENERGY] if running[LOG_ENERGY] else log_energy
@@ -174,7 +174,7 @@ def _weigh_loudness(running: Array, log_energy: float) -> float:
     return float(min(1.0, max(_LOUD * np.exp(usual - log_energy), _LOUD_WEIGHT)))
 
 
-@inlined
+@nonallocating
 def _adopt_basis(state: State, basis: Array) -> None:
     """Take another tracker's basis, whose unused rows are zero."""
     state.running[RANK] = 0
@@ -184,7 +184,7 @@ def _adopt_basis(state: State, basis: Array) -> None:
         state.running[RANK] += inner(basis[k], basis[k]).real > 0
 
 
-@inlined
+@nonallocating
 def _find_directions(state: State, scratch: _Scratch, is_sorted: bool) -> None:
     rank, places = int(state.running[RANK]), scratch.places
     while True:
@@ -205,7 +205,7 @@ def _find_directions(state: State, scratch: _Scratch, is_sorted: bool) -> None:
         _steer(state, places[k], state.steering[k])
 
 
-@inlined
+@nonallocating
 def _has_split_source(state: State, scratch: _Scratch, rank: int, found: int) -> bool:
     """Whether the weakest dimension is only the smear of a strong source that moves."""
     if scratch.powers[rank - 1] > 0.1 * scratch.powers[0]:
@@ -220,7 +220,7 @@ def _has_split_source(state: State, scratch: _Scratch, rank: int, found: int) ->
     return state.grid.size > 0 and (found < rank or scratch.heights[found - 1] < 0.8 * size)
 
 
-@inlined
+@nonallocating
 def _steer(state: State, place: float, vector: Array) -> None:
     cosine, sine = np.cos(2 * np.pi * place), np.sin(2 * np.pi * place)
     if not state.grid.size:
@@ -235,7 +235,7 @@ def _steer(state: State, place: float, vector: Array) -> None:
         vector[j] = complex(np.cos(phase), np.sin(phase))
 
 
-@inlined
+@nonallocating
 def _fit_amplitudes(state: State, scratch: _Scratch) -> float:
     """Least squares of the snapshot on the directions found; returns the energy explained."""
     found, steering = int(state.running[N_FOUND]), state.steering
@@ -249,7 +249,7 @@ def _fit_amplitudes(state: State, scratch: _Scratch) -> float:
     return cholesky_solve(gram, scratch.amplitudes)
 
 
-@inlined
+@nonallocating
 def _update_tracks(state: State, scratch: _Scratch) -> None:
     tracks, settings, memory = state.tracks, state.settings, state.settings[MEMORY]
     follow(tracks, scratch.places, int(state.running[N_FOUND]), settings[BEAMWIDTH], memory)
@@ -267,7 +267,7 @@ def _update_tracks(state: State, scratch: _Scratch) -> None:
     assign_columns(tracks, n_sources or len(state.basis), memory, n_sources > 0)
 
 
-@inlined
+@nonallocating
 def _is_source(state: State, t: int) -> bool:
     tracks = state.tracks
     if tracks[t, COLUMN] < 0 or state.settings[N_SOURCES]:
@@ -275,7 +275,7 @@ def _is_source(state: State, t: int) -> bool:
     return bool(tracks[t, UNSEEN] < 0.25 * state.settings[MEMORY] and is_steady(tracks, t))
 
 
-@inlined
+@nonallocating
 def _judge(state: State, scratch: _Scratch, energy: float, explained: float, learn: bool) -> bool:
     """Whether the sources leave more of the snapshot unexplained than noise would."""
     running, leftover, n_sources = state.running, energy - explained, 0
@@ -297,7 +297,7 @@ def _judge(state: State, scratch: _Scratch, energy: float, explained: float, lea
     return bool(running[N_LEARNT] > _SETTLING and leftover > max(limit, _LEAST_LEFTOVER * energy))
 
 
-@inlined
+@nonallocating
 def _write(state: State, out: Array) -> None:
     tracks, n_columns, fit, n_fitted = state.tracks, (len(out) - 2) // 2, 0.0, 0
     memory = state.settings[MEMORY]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.running import update_covariance
 from driftspan.kernels.wide import abs2, project
 
@@ -12,7 +12,7 @@ _DYNAMIC_RANGE = 1e-5
 _LOADING = 1e-7
 
 
-@inlined
+@nonallocating
 def learn_snapshot(covariance: Array, x: Array, keep: float, weight: float, part: Array) -> None:
     """Add x to the conjugate of a covariance; if that is smaller, each subarray, both ways."""
     size = len(covariance)
@@ -27,7 +27,7 @@ def learn_snapshot(covariance: Array, x: Array, keep: float, weight: float, part
             update_covariance(covariance, part, 1.0, weight)
 
 
-@inlined
+@nonallocating
 def iterate_basis(covariance: Array, basis: Array, powers: Array, image: Array) -> None:
     """One step of orthogonal iteration; `powers` gets the eigenvalues as shares of the trace."""
     size, trace = len(covariance), 0.0
@@ -48,7 +48,7 @@ def iterate_basis(covariance: Array, basis: Array, powers: Array, image: Array) 
                 basis[k, j] = image[j] * (1 / norm)
 
 
-@inlined
+@nonallocating
 def count_signals(powers: Array, size: int, n_snapshots: float, n_expected: int) -> int:
     """How many eigenvalues, as shares of the trace, exceed the largest that noise would give."""
     count, rest = 0, 1.0
@@ -65,7 +65,7 @@ def count_signals(powers: Array, size: int, n_snapshots: float, n_expected: int)
     return count
 
 
-@inlined
+@nonallocating
 def inner(left: Array, right: Array) -> complex:
     """Σ conj(left) · right over the length of `left`."""
     total = 0j
@@ -74,7 +74,7 @@ def inner(left: Array, right: Array) -> complex:
     return total
 
 
-@inlined
+@nonallocating
 def energy_inside(basis: Array, rank: int, vector: Array) -> float:
     """The energy of a vector's leading cells in the span of the first `rank` rows."""
     total = 0.0

@@ -8,7 +8,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.doa._readout import wrapped
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 
 # AGE counts the steps a track was seen, and is 0 for a free row. MATCH is the index of its
 # direction in this step and COLUMN its place in the results, or -1. HIDDEN counts the steps for
@@ -28,7 +28,7 @@ def new_tracks(n_tracks: int) -> Array:
     return tracks
 
 
-@inlined
+@nonallocating
 def follow(tracks: Array, places: Array, count: int, beamwidth: float, memory: float) -> None:
     """Give each of `count` directions to the nearest track or to a new one, and move the tracks."""
     for t in range(len(tracks)):
@@ -45,7 +45,7 @@ def follow(tracks: Array, places: Array, count: int, beamwidth: float, memory: f
             _begin(tracks, k, places[k])
 
 
-@inlined
+@nonallocating
 def _match(tracks: Array, places: Array, count: int, gate: float) -> int:
     """Pair off the nearest first, and return a bit for each direction that is left."""
     unclaimed = (1 << count) - 1
@@ -67,7 +67,7 @@ def _match(tracks: Array, places: Array, count: int, gate: float) -> int:
     return unclaimed
 
 
-@inlined
+@nonallocating
 def _move(tracks: Array, t: int, places: Array, beamwidth: float, memory: float) -> None:
     other = _crossing_partner(tracks, t, _CROSSING * beamwidth, memory)
     # Estimates jitter when another source is within the beam, so they are then smoothed.
@@ -109,7 +109,7 @@ def _move(tracks: Array, t: int, places: Array, beamwidth: float, memory: float)
     tracks[t, HIDDEN] = max(tracks[t, HIDDEN], 1) + 1
 
 
-@inlined
+@nonallocating
 def _crossing_partner(tracks: Array, t: int, reach: float, memory: float) -> int:
     """The nearest other source within `reach`, if both are established and present; or -1."""
     partner = -1
@@ -121,7 +121,7 @@ def _crossing_partner(tracks: Array, t: int, reach: float, memory: float) -> int
     return partner
 
 
-@inlined
+@nonallocating
 def _can_cross(tracks: Array, t: int, memory: float) -> bool:
     return bool(
         tracks[t, COLUMN] >= 0
@@ -131,7 +131,7 @@ def _can_cross(tracks: Array, t: int, memory: float) -> bool:
     )
 
 
-@inlined
+@nonallocating
 def _begin(tracks: Array, match: int, place: float) -> None:
     """Start a track in a free row, or in that of the least established absent track."""
     row = -1
@@ -145,7 +145,7 @@ def _begin(tracks: Array, match: int, place: float) -> None:
     tracks[row, AGE], tracks[row, MATCH], tracks[row, COLUMN] = 1, match, -1
 
 
-@inlined
+@nonallocating
 def note_power(tracks: Array, t: int, power: float, memory: float) -> None:
     """Learn a track's mean power, and how often it is off."""
     age, mean = tracks[t, AGE], tracks[t, POWER]
@@ -156,12 +156,12 @@ def note_power(tracks: Array, t: int, power: float, memory: float) -> None:
     tracks[t, QUIET] += (is_quiet - tracks[t, QUIET]) / min(age, 80.0)
 
 
-@inlined
+@nonallocating
 def is_steady(tracks: Array, t: int) -> bool:
     return bool(tracks[t, QUIET] < _INTERMITTENT)
 
 
-@inlined
+@nonallocating
 def assign_columns(tracks: Array, n_columns: int, memory: float, is_count_known: bool) -> None:
     """Let the best track without a column take a free one, or that of a lesser source."""
     best = worst = -1
@@ -194,7 +194,7 @@ def assign_columns(tracks: Array, n_columns: int, memory: float, is_count_known:
         tracks[best, COLUMN], tracks[worst, COLUMN] = tracks[worst, COLUMN], -1
 
 
-@inlined
+@nonallocating
 def _standing(tracks: Array, t: int, memory: float) -> int:
     """0 for an absent track, 1 for an intermittent, 2 for a young and 3 for a proven one."""
     if tracks[t, UNSEEN] > min(tracks[t, AGE] / 4, 2 * memory):
@@ -204,7 +204,7 @@ def _standing(tracks: Array, t: int, memory: float) -> int:
     return 3 if tracks[t, AGE] > memory else 2
 
 
-@inlined
+@nonallocating
 def _outranks(tracks: Array, t: int, other: int, memory: float) -> bool:
     lead = _standing(tracks, t, memory) - _standing(tracks, other, memory)
     if lead:
@@ -214,7 +214,7 @@ def _outranks(tracks: Array, t: int, other: int, memory: float) -> bool:
     return bool(tracks[t, POWER] > tracks[other, POWER])
 
 
-@inlined
+@nonallocating
 def current_place(tracks: Array, t: int, lag: float) -> float:
     """Where a track is now, given that estimates trail by `lag` steps."""
     return float(tracks[t, SEEN_AT] + lag * tracks[t, VELOCITY])

@@ -10,7 +10,7 @@ from driftspan.doa._search import N_CELLS, Search, best_point, cell_of, is_line,
 from driftspan.doa._step import MODEL_FIT, REJECTED
 from driftspan.doa._subspace import inner
 from driftspan.doa._tracks import COLUMN, MATCH, POWER, SEEN_AT, assign_columns, follow
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.running import step_quantile, update_covariance
 from driftspan.kernels.wide import abs2, project
 from driftspan.state import storable
@@ -85,7 +85,7 @@ def _bell(width: float) -> Array:
     return bell
 
 
-@inlined
+@nonallocating
 def _step(
     pool: Pool, search: Search, scratch: _Scratch, frame: Array, learn: bool, out: Array
 ) -> None:
@@ -111,7 +111,7 @@ def _step(
     _write(pool, search, out)
 
 
-@inlined
+@nonallocating
 def _track_bin(pool: Pool, bin_: int, snapshot: Array, vector: Array) -> float:
     """Learn one bin's snapshot, and return its smoothed power; 0 if the snapshot is unusable."""
     covariance = pool.covariances[bin_]
@@ -133,7 +133,7 @@ def _track_bin(pool: Pool, bin_: int, snapshot: Array, vector: Array) -> float:
     return 0.0
 
 
-@inlined
+@nonallocating
 def _leading_phases(covariance: Array, power: float, vector: Array, image: Array) -> float:
     """Turn `vector` into the top eigenvector's phasors; returns its share of the power."""
     norm = np.sqrt(inner(vector, vector).real)
@@ -148,7 +148,7 @@ def _leading_phases(covariance: Array, power: float, vector: Array, image: Array
     return float(norm)
 
 
-@inlined
+@nonallocating
 def _vote(pool: Pool, search: Search, scratch: _Scratch, bin_: int, power: float) -> None:
     phasors, direction, votes = scratch.vector, scratch.direction, scratch.votes
     dominance = _leading_phases(pool.covariances[bin_], power, phasors, scratch.image)
@@ -181,7 +181,7 @@ def _vote(pool: Pool, search: Search, scratch: _Scratch, bin_: int, power: float
     votes[LEVEL, cell] += power * dominance / len(phasors)
 
 
-@inlined
+@nonallocating
 def _pool_votes(pool: Pool, scratch: _Scratch, on_line: bool, learn: bool) -> None:
     votes, running, weight = scratch.votes, pool.running, 0.0
     for cell in range(N_CELLS):
@@ -204,13 +204,13 @@ def _pool_votes(pool: Pool, scratch: _Scratch, on_line: bool, learn: bool) -> No
         pool.unaliased[cell] = _fade(pool.unaliased[cell], _UNALIASED_KEEP) + scratch.support[cell]
 
 
-@inlined
+@nonallocating
 def _fade(value: float, keep: float) -> float:
     # Denormal numbers are slow.
     return value * keep if value > 1e-280 else 0.0
 
 
-@inlined
+@nonallocating
 def _spread(votes: Array, gain: float, bell: Array, on_line: bool, out: Array) -> None:
     """Smooth a histogram, round the circle unless it is a line's."""
     for cell in range(N_CELLS):
@@ -227,7 +227,7 @@ def _spread(votes: Array, gain: float, bell: Array, on_line: bool, out: Array) -
             out[target] += gain * votes[cell] * bell[k]
 
 
-@inlined
+@nonallocating
 def find_sources(
     histogram: Array, search: Search, is_count_known: bool, places: Array, heights: Array
 ) -> int:
@@ -250,7 +250,7 @@ def find_sources(
     return count
 
 
-@inlined
+@nonallocating
 def _update_tracks(pool: Pool, search: Search, scratch: _Scratch) -> None:
     tracks, is_count_known = pool.tracks, pool.settings[N_SOURCES] > 0
     count = find_sources(pool.recent, search, is_count_known, scratch.places, scratch.heights)
@@ -262,7 +262,7 @@ def _update_tracks(pool: Pool, search: Search, scratch: _Scratch) -> None:
     assign_columns(tracks, len(scratch.places) - 1, _PROOF_FRAMES, is_count_known)
 
 
-@inlined
+@nonallocating
 def _write(pool: Pool, search: Search, out: Array) -> None:
     tracks, n_columns, is_silent = pool.tracks, len(out) // 2 - 1, True
     for column in range(len(out)):

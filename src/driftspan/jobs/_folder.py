@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from driftspan._files import replacing
 from driftspan.errors import InputError, StateError
 from driftspan.io.parts import Parts
 from driftspan.report import Page
-from driftspan.state import replacing
 
 SUMMARY, REPORT = "summary.json", "report.html"
 

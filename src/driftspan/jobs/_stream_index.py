@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from driftspan import __version__
+from driftspan._files import replacing
 from driftspan.errors import DriftspanError, InputError
 from driftspan.io.tables import Source
 from driftspan.io.writers import csv_bytes
@@ -16,7 +17,7 @@ from driftspan.jobs import _folder
 from driftspan.jobs._job import Settings, Summary
 from driftspan.jobs.table import TableJob
 from driftspan.report import Link, Page
-from driftspan.state import load_with_notes, replacing
+from driftspan.state import load_with_notes
 
 STREAM_LIST = "streams.csv"
 MakeJob = Callable[[Source], TableJob]

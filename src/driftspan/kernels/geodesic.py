@@ -3,13 +3,13 @@
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.observed import squared_norm
 
 _STEPS_BETWEEN_REPAIRS = 512
 
 
-@inlined
+@nonallocating
 def turn(basis: Array, coefficients: Array, fitted: Array, towards: Array, angle: float) -> None:
     """Take a rank-one geodesic step: turn the direction of `fitted` by `angle`.
 
@@ -27,7 +27,7 @@ def turn(basis: Array, coefficients: Array, fitted: Array, towards: Array, angle
             basis[k, j] += gain * towards[j]
 
 
-@inlined
+@nonallocating
 def keep_orthonormal(basis: Array, n_steps: int) -> None:
     """Remove the accumulated rounding errors by Gram–Schmidt, once in many steps."""
     if n_steps % _STEPS_BETWEEN_REPAIRS:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.linalg import JACOBI_SWEEPS, diagonalize, jacobi_sweep, set_identity
 from driftspan.kernels.wide import abs2, combine, project
 
@@ -80,7 +80,7 @@ def distance_floor(dtype: np.dtype) -> float:
     return max(1e-7, 4 * float(np.finfo(dtype).eps))
 
 
-@inlined
+@nonallocating
 def _times_gram(problem: Problem, k: int) -> None:
     gram, out = problem.gram, problem.products[k]
     if len(gram) == len(out):
@@ -94,7 +94,7 @@ def _times_gram(problem: Problem, k: int) -> None:
         out[n] = np.conj(out[n])
 
 
-@inlined
+@nonallocating
 def _trace_of_root(diagonal: Array) -> float:
     trace = total = 0.0
     for k in range(len(diagonal)):
@@ -105,7 +105,7 @@ def _trace_of_root(diagonal: Array) -> float:
     return total
 
 
-@inlined
+@nonallocating
 def _decompose(problem: Problem) -> tuple[float, bool]:
     """From A and Z to S^-½ and F. Returns the objective, and whether S is invertible."""
     vectors, spectrum, trial, root = problem.vectors, problem.spectrum, problem.trial, problem.root
@@ -147,7 +147,7 @@ def _decompose(problem: Problem) -> tuple[float, bool]:
     return _trace_of_root(spectrum), invertible
 
 
-@inlined
+@nonallocating
 def _refresh(problem: Problem, changed: int) -> tuple[float, bool]:
     """Catch up with a change to one component's bits, or with any change if `changed` is -1."""
     for k in range(len(problem.bits)):
@@ -158,13 +158,13 @@ def _refresh(problem: Problem, changed: int) -> tuple[float, bool]:
     return _decompose(problem)
 
 
-@inlined
+@nonallocating
 def evaluate(problem: Problem) -> tuple[float, bool]:
     """Derive everything from the bits and weights; returns what `_decompose` does."""
     return _refresh(problem, -1)
 
 
-@inlined
+@nonallocating
 def objective_after(problem: Problem, sample: int, change: Array, to_beat: float) -> float:
     """The objective if `change` were added to one sample's column of A; real data only.
 
@@ -196,7 +196,7 @@ def objective_after(problem: Problem, sample: int, change: Array, to_beat: float
     return value
 
 
-@inlined
+@nonallocating
 def flip_bits(problem: Problem, first: int, stop: int) -> float:
     """Flip the best bit of samples `first:stop` until no flip gains; returns the objective.
 
@@ -240,7 +240,7 @@ def flip_bits(problem: Problem, first: int, stop: int) -> float:
     return objective
 
 
-@inlined
+@nonallocating
 def iterate_phases(problem: Problem, tolerance: float, most_rounds: int) -> float:
     """Set the bits to the phases of the projections until that gains under `tolerance`."""
     bits, projections = problem.bits, problem.projections
@@ -256,14 +256,14 @@ def iterate_phases(problem: Problem, tolerance: float, most_rounds: int) -> floa
     return objective
 
 
-@inlined
+@nonallocating
 def closeness(squared_distance: float, squared_norm: float, floor: float) -> float:
     """A sample's weight, 1/distance (equation 21). A sample of zeros says nothing and gets 0."""
     squared = max(squared_distance, floor * floor * squared_norm)
     return 1 / float(np.sqrt(squared)) if squared > 0 else 0.0
 
 
-@inlined
+@nonallocating
 def reweigh(problem: Problem, reach: float, floor: float) -> float:
     """Move each weight to 1/distance, by at most `reach` times itself (equation 22).
 

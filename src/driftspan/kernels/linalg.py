@@ -7,14 +7,14 @@ import numpy as np
 
 from driftspan._matrices import polar
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.wide import abs2
 
 _SMALLEST_PIVOT = 1e-13
 JACOBI_SWEEPS = 30
 
 
-@inlined
+@nonallocating
 def cholesky(matrix: Array) -> bool:
     """Overwrite the lower triangle of a Hermitian matrix with L, where matrix = L Lᴴ.
 
@@ -38,7 +38,7 @@ def cholesky(matrix: Array) -> bool:
     return definite
 
 
-@inlined
+@nonallocating
 def cholesky_solve(factor: Array, vector: Array) -> float:
     """Overwrite b with (L Lᴴ)⁻¹ b, and return bᴴ (L Lᴴ)⁻¹ b, a squared Mahalanobis distance."""
     size, distance = len(factor), 0.0
@@ -56,7 +56,7 @@ def cholesky_solve(factor: Array, vector: Array) -> float:
     return distance
 
 
-@inlined
+@nonallocating
 def copy_into(source: Array, target: Array) -> None:
     """Fill a matrix from the top left of another; slice assignment is slow to compile."""
     for row in range(target.shape[0]):
@@ -64,7 +64,7 @@ def copy_into(source: Array, target: Array) -> None:
             target[row, column] = source[row, column]
 
 
-@inlined
+@nonallocating
 def set_identity(matrix: Array) -> None:
     """Overwrite a matrix with the identity."""
     for row in range(matrix.shape[0]):
@@ -72,7 +72,7 @@ def set_identity(matrix: Array) -> None:
             matrix[row, column] = row == column
 
 
-@inlined
+@nonallocating
 def diagonalize(matrix: Array, vectors: Array, tolerance: float) -> None:
     """Jacobi's method: leave a Hermitian matrix's eigenvalues, unsorted, on its diagonal.
 
@@ -85,7 +85,7 @@ def diagonalize(matrix: Array, vectors: Array, tolerance: float) -> None:
             return
 
 
-@inlined
+@nonallocating
 def jacobi_sweep(matrix: Array, vectors: Array, tolerance: float) -> bool:
     """One pass of `diagonalize` over all pairs; returns whether it rotated any."""
     size, rotated, n_rounds = len(matrix), False, 1
@@ -100,7 +100,7 @@ def jacobi_sweep(matrix: Array, vectors: Array, tolerance: float) -> bool:
     return rotated
 
 
-@inlined
+@nonallocating
 def _rotate(matrix: Array, vectors: Array, p: np.uint64, q: np.uint64, tolerance: float) -> bool:
     off, top, bottom = matrix[p, q], matrix[p, p].real, matrix[q, q].real
     squared = abs2(off)

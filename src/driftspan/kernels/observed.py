@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.linalg import cholesky, cholesky_solve
 from driftspan.kernels.wide import abs2, project, weighted_gram
 
@@ -42,7 +42,7 @@ def new_packed(basis: Array, n_cells: int) -> Packed:
     )
 
 
-@inlined
+@nonallocating
 def sample_cells(n_features: int, key: int, cells: Array) -> None:
     """Draw one cell from each of `len(cells)` equal stretches of a row.
 
@@ -57,7 +57,7 @@ def sample_cells(n_features: int, key: int, cells: Array) -> None:
         cells[i] = first + (np.int64(bits >> np.uint64(33)) * (last - first) >> 31)
 
 
-@inlined
+@nonallocating
 def pack(x: Array, basis: Array, key: int, packed: Packed) -> int:
     """Pack a row's finite cells, from a sample if `packed` is narrower, and count them.
 
@@ -81,7 +81,7 @@ def pack(x: Array, basis: Array, key: int, packed: Packed) -> int:
     return count
 
 
-@inlined
+@nonallocating
 def squared_norm(vector: Array) -> float:
     """Σ |vector|²."""
     total = 0.0
@@ -90,7 +90,7 @@ def squared_norm(vector: Array) -> float:
     return total
 
 
-@inlined
+@nonallocating
 def gather(source: Array, cells: Array, target: Array) -> None:
     """target[:, : len(cells)] = source[:, cells]."""
     for k in range(len(source)):
@@ -98,7 +98,7 @@ def gather(source: Array, cells: Array, target: Array) -> None:
             target[k, i] = source[k, cells[i]]
 
 
-@inlined
+@nonallocating
 def scatter(source: Array, cells: Array, target: Array) -> None:
     """target[:, cells] = source[:, : len(cells)]."""
     for k in range(len(source)):
@@ -106,7 +106,7 @@ def scatter(source: Array, cells: Array, target: Array) -> None:
             target[k, cells[i]] = source[k, i]
 
 
-@inlined
+@nonallocating
 def least_squares(design: Array, values: Array, ridge: float, packed: Packed) -> None:
     """Fit `values ≈ packed.coefficients @ design` under `packed.weights`.
 

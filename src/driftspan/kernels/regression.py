@@ -6,7 +6,7 @@ import numpy as np
 
 from driftspan._matrices import double
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.linalg import cholesky, cholesky_solve
 from driftspan.kernels.wide import abs2, combine, project, weighted_gram
 
@@ -46,7 +46,7 @@ def new_fit(rank: int, n_cells: int, dtype: np.dtype) -> Fit:
     )
 
 
-@inlined
+@nonallocating
 def robust_solve(
     basis: Array, gram: Array, ridge: Array, values: Array, noise: float, fit: Fit
 ) -> float:
@@ -87,7 +87,7 @@ def robust_solve(
     return level
 
 
-@inlined
+@nonallocating
 def solve_kept(basis: Array, gram: Array, ridge: Array, values: Array, fit: Fit) -> None:
     """Plain least squares on the cells marked in `fit.kept`; arguments as in `robust_solve`."""
     coefficients, fitted, kept, normal, masked, _ = fit
@@ -119,7 +119,7 @@ def solve_kept(basis: Array, gram: Array, ridge: Array, values: Array, fit: Fit)
     combine(coefficients, basis, fitted)
 
 
-@inlined
+@nonallocating
 def _next_dropped(kept: Array, start: int) -> int:
     j = np.uint64(start)  # Unsigned, so that no index is checked for wrapping around.
     one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
@@ -130,13 +130,13 @@ def _next_dropped(kept: Array, start: int) -> int:
     return int(np.int64(j))
 
 
-@inlined
+@nonallocating
 def _median_square(values: Array) -> float:
     """The median of |z|² for noise z of unit variance."""
     return 0.693 if np.iscomplexobj(values) else 0.455
 
 
-@inlined
+@nonallocating
 def _mostly_within(values: Array, fitted: Array, level: float, kept: Array) -> bool:
     """Whether the residuals' median is no greater than that of noise of this deviation."""
     real = kept.dtype.type
@@ -147,7 +147,7 @@ def _mostly_within(values: Array, fitted: Array, level: float, kept: Array) -> b
     return bool(balance <= 0)
 
 
-@inlined
+@nonallocating
 def median_level(values: Array, fitted: Array, probes: Array) -> float:
     """A robust deviation of the residuals, from the median of a few evenly spread cells."""
     real, n_cells = probes.dtype.type, len(values)
@@ -169,7 +169,7 @@ def median_level(values: Array, fitted: Array, probes: Array) -> float:
     return float(min(np.sqrt(median / _median_square(values)), LARGEST_VALUE / REJECTION_CUT))
 
 
-@inlined
+@nonallocating
 def classify(values: Array, fitted: Array, cut: float, kept: Array) -> bool:
     """Keep the cells within `cut` of the fit, and return whether any cell changed sides."""
     real = kept.dtype.type

@@ -3,10 +3,10 @@
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 
 
-@inlined
+@nonallocating
 def step_quantile(estimate: float, value: float, quantile: float, step: float) -> float:
     """Move a running quantile towards a new value by at most `step`.
 
@@ -15,7 +15,7 @@ def step_quantile(estimate: float, value: float, quantile: float, step: float) -
     return estimate + step * (quantile - (value <= estimate))
 
 
-@inlined
+@nonallocating
 def update_covariance(covariance: Array, vector: Array, keep: float, weight: float) -> None:
     """covariance = keep · covariance + weight · vector vectorᴴ."""
     for row in range(len(covariance)):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 
 
 def aligned(array: Array) -> Array:
@@ -21,13 +21,13 @@ def aligned(array: Array) -> Array:
     return copy
 
 
-@inlined
+@nonallocating
 def abs2(value: Any) -> Any:
     """Squared modulus of a real or complex number."""
     return value.real * value.real + value.imag * value.imag
 
 
-@inlined
+@nonallocating
 def project(basis: Array, vector: Array, out: Array) -> None:
     """out[k] = Σ_j conj(basis[k, j]) · vector[j]."""
     zero, rank, k = basis.dtype.type(0), len(out), 0
@@ -49,7 +49,7 @@ def project(basis: Array, vector: Array, out: Array) -> None:
         k += 1
 
 
-@inlined
+@nonallocating
 def combine(coefficients: Array, basis: Array, out: Array) -> None:
     """out = coefficients @ basis."""
     cast, rank, k = basis.dtype.type, len(coefficients), 0
@@ -71,7 +71,7 @@ def combine(coefficients: Array, basis: Array, out: Array) -> None:
         k += 1
 
 
-@inlined
+@nonallocating
 def add_outer(basis: Array, gains: Array, vector: Array) -> None:
     """basis[k] += gains[k] · vector."""
     for k in range(len(gains)):
@@ -80,7 +80,7 @@ def add_outer(basis: Array, gains: Array, vector: Array) -> None:
             basis[k, j] += gain * vector[j]
 
 
-@inlined
+@nonallocating
 def weighted_gram(basis: Array, weights: Array, out: Array, scratch: Array) -> None:
     """out[k, l] = Σ_j weights[j] · conj(basis[k, j]) · basis[l, j]; `scratch` is one basis row."""
     for k in range(len(out)):

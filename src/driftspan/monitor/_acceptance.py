@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.monitor._detector import (
     FAST_SMOOTHING,
     ROWS_PER_SAMPLE,
@@ -21,7 +21,7 @@ from driftspan.monitor._threshold import record
 _RECENTRING_ROUNDS, _SPREADING_ROUNDS = 16, 12
 
 
-@inlined
+@nonallocating
 def accept_change(detector: Detector) -> None:
     """Make the current episode normal, changing the models no more than that takes.
 
@@ -65,7 +65,7 @@ def accept_change(detector: Detector) -> None:
         _rescore(detector, start, end, True)
 
 
-@inlined
+@nonallocating
 def _learn_spread(detector: Detector, view: int, start: int, portion: float) -> None:
     """Learn the rows from `start` on, with at most `portion` of the weight of the whole past."""
     model, fit, queue = detector.models[view], detector.fit, detector.queue
@@ -81,7 +81,7 @@ def _learn_spread(detector: Detector, view: int, start: int, portion: float) -> 
     refresh(model, ROWS_PER_SAMPLE[view], detector.fit)
 
 
-@inlined
+@nonallocating
 def _rescore(detector: Detector, start: int, end: int, count: bool) -> float:
     """The share of these queued rows that would alarm now; `count` records them as ordinary."""
     queue, level = detector.queue, detector.threshold.tally[0]["level"]
@@ -96,7 +96,7 @@ def _rescore(detector: Detector, start: int, end: int, count: bool) -> float:
     return n_alarms / (end - start)
 
 
-@inlined
+@nonallocating
 def _evidence_of(detector: Detector, view: int, x: Array) -> float:
     model, fit = detector.models[view], detector.fit
     return weigh_evidence(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.monitor._gaussian import (
     Fit,
     Gaussian,
@@ -96,7 +96,7 @@ def forget_recent_rows(detector: Detector) -> None:
     detector.clock["fast"] = detector.clock["slow"] = 0
 
 
-@inlined
+@nonallocating
 def detect(
     detector: Detector,
     X: Array,
@@ -133,7 +133,7 @@ def detect(
     return 0
 
 
-@inlined
+@nonallocating
 def weigh_evidence(
     model: Gaussian, fit: Fit, rows_per_sample: float, n_hidden: int, surprise: Array
 ) -> tuple[float, int]:
@@ -152,12 +152,12 @@ def weigh_evidence(
     ), n_hidden
 
 
-@inlined
+@nonallocating
 def log_ratio(raw: float, averaged: float) -> float:
     return 0.5 * math.log((raw + 0.1) * (averaged + 0.1) / 1.1**2)
 
 
-@inlined
+@nonallocating
 def _judge_row(
     detector: Detector, x: Array, stats: Array, expected: Array, learning: bool
 ) -> float:
@@ -211,7 +211,7 @@ def _judge_row(
     return np.nan if n_missing == n else log_ratio(raw, averaged)
 
 
-@inlined
+@nonallocating
 def _follow_wander(model: Gaussian, fit: Fit, slow_residual: Array) -> None:
     """Average each residual. What survives is drift, which the model must learn to allow."""
     gain, pull, stiffness, hidden = model.gain, fit.pull, fit.stiffness, fit.hidden
@@ -224,7 +224,7 @@ def _follow_wander(model: Gaussian, fit: Fit, slow_residual: Array) -> None:
         slow_residual[j] += _WANDER_RATE * (residual - slow_residual[j]) if usable else 0.0
 
 
-@inlined
+@nonallocating
 def _learn_late(detector: Detector, score: float, empty: bool, accept_after: int) -> bool:
     """Queue the row, learn those that have waited long enough, and say if the alarm has lasted."""
     clock, threshold = detector.clock[0], detector.threshold
@@ -281,7 +281,7 @@ def _learn_late(detector: Detector, score: float, empty: bool, accept_after: int
     return bool(lasting)
 
 
-@inlined
+@nonallocating
 def learn_queued(detector: Detector, row: int, copies: float) -> None:
     """Learn a row, lightly if it is far out, and barely if it lies in a sustained alarm."""
     fit, queue_wander = detector.fit, detector.queue_wander
@@ -315,7 +315,7 @@ def learn_queued(detector: Detector, row: int, copies: float) -> None:
             wander[j] += 0.0 if math.isnan(x[j]) else share * queue_wander[view, slot, j]
 
 
-@inlined
+@nonallocating
 def heaviest(model: Gaussian) -> float:
     weight, most = model.weight, 1.0
     for j in range(len(weight)):
@@ -323,7 +323,7 @@ def heaviest(model: Gaussian) -> float:
     return most
 
 
-@inlined
+@nonallocating
 def _undo_change_if_over(detector: Detector, x: Array, current: float) -> None:
     """Go back to the former level if the row is back there: the end of a fault is no new one."""
     clock, former, model = detector.clock[0], detector.former_mean, detector.models[0]
@@ -339,7 +339,7 @@ def _undo_change_if_over(detector: Detector, x: Array, current: float) -> None:
     clock["former_until"], clock["learnt"] = 0, clock["rows"]
 
 
-@inlined
+@nonallocating
 def _swap_means(detector: Detector) -> None:
     former = detector.former_mean
     for view in range(2):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.running import update_covariance
 from driftspan.kernels.wide import project
 from driftspan.state import storable
@@ -72,19 +72,19 @@ def new_fit(model: Gaussian) -> Fit:
     return Fit(z, pull, stiffness, np.zeros(n, np.bool_), np.zeros(n, np.int64), factor, scratch)
 
 
-@inlined
+@nonallocating
 def refresh_interval(n_rows: int, longest: int) -> int:
     """Rows until the next refresh. A young model changes quickly; the schedule ignores calls."""
     return max(4, min(longest, n_rows // 32))
 
 
-@inlined
+@nonallocating
 def sampled(row: int, stride: int) -> bool:
     """True for one row in `stride`, evenly spread but in step with no period of the data."""
     return (row * 0.6180339887498949) % 1.0 * stride < 1
 
 
-@inlined
+@nonallocating
 def forget(model: Gaussian, keep: float) -> None:
     """Scale down the weight of all that has been learnt."""
     scatter, weight, wander = model.scatter, model.weight, model.wander
@@ -95,7 +95,7 @@ def forget(model: Gaussian, keep: float) -> None:
             scatter[i, j] *= keep
 
 
-@inlined
+@nonallocating
 def refresh(model: Gaussian, rows_per_sample: float, fit: Fit) -> None:
     """Recompute the precision; `rows_per_sample` rows are worth one independent sample."""
     scatter, precision, gain, ridge = model.scatter, model.precision, model.gain, model.ridge
@@ -139,7 +139,7 @@ def refresh(model: Gaussian, rows_per_sample: float, fit: Fit) -> None:
         model.stiffness[j] = precision[j, j]
 
 
-@inlined
+@nonallocating
 def judge(model: Gaussian, x: Array, fit: Fit) -> int:
     """Fit a row in which NaN is missing, and return the number of hidden cells."""
     mean, gain, first_move, precision = model.mean, model.gain, model.first_move, model.precision
@@ -173,7 +173,7 @@ def judge(model: Gaussian, x: Array, fit: Fit) -> int:
     return n_hidden
 
 
-@inlined
+@nonallocating
 def _hide(precision: Array, fit: Fit, cell: int, n_hidden: int) -> None:
     """Integrate one more cell out: a step of Cholesky's elimination on the precision."""
     factor, row, pull, stiffness = fit.factor, fit.scratch, fit.pull, fit.stiffness
@@ -194,7 +194,7 @@ def _hide(precision: Array, fit: Fit, cell: int, n_hidden: int) -> None:
     fit.order[n_hidden], fit.hidden[cell] = cell, True
 
 
-@inlined
+@nonallocating
 def measure(model: Gaussian, fit: Fit) -> tuple[float, float]:
     """The squared Mahalanobis distance of the visible cells, and its mean on the learnt rows."""
     z, pull, stiffness, hidden, ridge = fit.z, fit.pull, fit.stiffness, fit.hidden, model.ridge
@@ -206,7 +206,7 @@ def measure(model: Gaussian, fit: Fit) -> tuple[float, float]:
     return max(distance, 0.0), max(usual, 1.0)
 
 
-@inlined
+@nonallocating
 def explain(model: Gaussian, fit: Fit, n_hidden: int, limit: float, surprise: Array) -> int:
     """Give each visible cell its squared residual, given the others, in deviations.
 
@@ -238,7 +238,7 @@ def explain(model: Gaussian, fit: Fit, n_hidden: int, limit: float, surprise: Ar
     return n_hidden
 
 
-@inlined
+@nonallocating
 def _impute(fit: Fit, n_hidden: int) -> None:
     """Set the hidden cells of z to their conditional means."""
     z, factor, order = fit.z, fit.factor, fit.order
@@ -253,7 +253,7 @@ def _impute(fit: Fit, n_hidden: int) -> None:
         z[order[a]] = -total / factor[a, order[a]]
 
 
-@inlined
+@nonallocating
 def expect(model: Gaussian, fit: Fit, n_hidden: int, expected: Array) -> None:
     """Each sensor's expected value, given the other visible ones."""
     mean, gain = model.mean, model.gain
@@ -264,7 +264,7 @@ def expect(model: Gaussian, fit: Fit, n_hidden: int, expected: Array) -> None:
         expected[j] = mean[j] + (standard / gain[j] if gain[j] > 0 else 0.0)
 
 
-@inlined
+@nonallocating
 def note_steps(model: Gaussian, x: Array) -> None:
     """Follow each sensor's resolution, which is the floor under its deviation."""
     last, smallest, readings = model.last, model.smallest_step, model.readings
@@ -275,7 +275,7 @@ def note_steps(model: Gaussian, x: Array) -> None:
         readings[j] += seen
 
 
-@inlined
+@nonallocating
 def learn(model: Gaussian, x: Array, fit: Fit, n_hidden: int, share: float, clip: float) -> None:
     """Add a row, straight after `judge`, with the weight `share`: one step of online EM.
 
@@ -305,7 +305,7 @@ def learn(model: Gaussian, x: Array, fit: Fit, n_hidden: int, share: float, clip
         _learn_doubt(model, fit, n_hidden, share)
 
 
-@inlined
+@nonallocating
 def _learn_doubt(model: Gaussian, fit: Fit, n_hidden: int, share: float) -> None:
     """Add the hidden cells' conditional covariance; their means alone would look too exact."""
     scatter, gain = model.scatter, model.gain

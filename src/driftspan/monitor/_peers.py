@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.monitor._gaussian import (
     Fit,
     Gaussian,
@@ -52,7 +52,7 @@ def new_peers(n: int) -> Peers:
     return Peers(model, new_fit(model), np.zeros(1, _CLOCK), np.zeros(n))
 
 
-@inlined
+@nonallocating
 def consult_peers(peers: Peers, X: Array, learning: bool, opinion: Array) -> None:
     """Fill `opinion` with each cell's expected value, given the rest of its row."""
     model, fit, clock = peers.model, peers.fit, peers.clock[0]

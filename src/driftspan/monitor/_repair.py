@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.linalg import cholesky, cholesky_solve
 from driftspan.monitor._peers import ATTENTION_ROWS
 from driftspan.state import storable
@@ -78,7 +78,7 @@ def forget_readings(repairer: Repairer) -> None:
     repairer.anchor[:] = repairer.last_odd[:] = np.nan
 
 
-@inlined
+@nonallocating
 def repair(
     repairer: Repairer, X: Array, opinion: Array, learning: bool, filled: Array, cleaned: Array
 ) -> None:
@@ -115,7 +115,7 @@ def repair(
         clock["rows"] = now + 1
 
 
-@inlined
+@nonallocating
 def _predict(repairer: Repairer, opinion: Array, guess: Array) -> None:
     """Predict each cell, and leave the usual error of that prediction in `terms[_N_TERMS]`."""
     anchor, weights, terms, age = repairer.anchor, repairer.weights, repairer.terms, repairer.age
@@ -145,7 +145,7 @@ def _predict(repairer: Repairer, opinion: Array, guess: Array) -> None:
         guess[j] = peers if math.isnan(last) else bounded
 
 
-@inlined
+@nonallocating
 def _replace(repairer: Repairer, x: Array, opinion: Array, filled: Array, cleaned: Array) -> None:
     """Turn the predictions in `filled` into the two repaired rows."""
     last_odd, peer_error, readings = repairer.last_odd, repairer.peer_error, repairer.readings
@@ -163,7 +163,7 @@ def _replace(repairer: Repairer, x: Array, opinion: Array, filled: Array, cleane
         filled[j] = guess if math.isnan(value) else value
 
 
-@inlined
+@nonallocating
 def _corrections(anchor: Array, opinion: Array, terms: Array) -> None:
     """The steps from the anchor's reading to six simple predictions."""
     for j in range(len(opinion)):
@@ -178,7 +178,7 @@ def _corrections(anchor: Array, opinion: Array, terms: Array) -> None:
             terms[k, j] = opinion[j] + anchor[k, j] - anchor[_READING, j]
 
 
-@inlined
+@nonallocating
 def _train(repairer: Repairer, lag: int, anchor: Array, x: Array, opinion: Array) -> None:
     """Add a row to the normal equations of one length of gap, reweighted by its error."""
     terms, normal, weights = repairer.terms, repairer.normal, repairer.weights
@@ -206,7 +206,7 @@ def _train(repairer: Repairer, lag: int, anchor: Array, x: Array, opinion: Array
                 normal[lag, k, m, j] += share[j] * terms[k, j] * terms[m, j]
 
 
-@inlined
+@nonallocating
 def _solve(repairer: Repairer, keep: float) -> None:
     normal, weights = repairer.normal, repairer.weights
     matrix, vector = repairer.system[:_N_TERMS], repairer.system[_N_TERMS]
@@ -226,7 +226,7 @@ def _solve(repairer: Repairer, keep: float) -> None:
                 weights[lag, k, j] = vector[k] if abs(vector[k]) < 20 else 0.0
 
 
-@inlined
+@nonallocating
 def _note_readings(repairer: Repairer, x: Array, cleaned: Array, opinion: Array) -> None:
     lowest, highest = repairer.lowest, repairer.highest
     readings, peer_error = repairer.readings, repairer.peer_error
@@ -240,7 +240,7 @@ def _note_readings(repairer: Repairer, x: Array, cleaned: Array, opinion: Array)
         peer_error[j] = usual + max(0.005, 1 / count) * (capped - usual) if error >= 0 else usual
 
 
-@inlined
+@nonallocating
 def _move_anchor(repairer: Repairer, x: Array, cleaned: Array, opinion: Array) -> None:
     anchor, age = repairer.anchor, repairer.age
     latest = repairer.history[repairer.clock[0]["rows"] % _HISTORY]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.state import storable
 
 # Bins are even in asinh(score / _FINE), because a wide table's scores crowd around zero.
@@ -47,7 +47,7 @@ def new_threshold() -> Threshold:
     return Threshold(np.zeros(_N_BINS), np.zeros(_ROWS_COUNTED), tally)
 
 
-@inlined
+@nonallocating
 def record(threshold: Threshold, score: float, alarm: bool, in_episode: bool) -> None:
     """Count a row's score."""
     tally = threshold.tally[0]
@@ -73,13 +73,13 @@ def record(threshold: Threshold, score: float, alarm: bool, in_episode: bool) ->
         tally["n_held"] = 0
 
 
-@inlined
+@nonallocating
 def _slot(score: float) -> int:
     position = math.asinh(score / _FINE) * _BINS_PER_UNIT + _N_BINS / 2
     return int(max(0.0, min(_N_BINS - 1.0, position)))
 
 
-@inlined
+@nonallocating
 def fade(threshold: Threshold, age: int) -> None:
     """Fade old scores, faster while the model is young, and take stock of the rest."""
     tally, histogram = threshold.tally[0], threshold.histogram
@@ -101,7 +101,7 @@ def fade(threshold: Threshold, age: int) -> None:
     tally["margin"] = _CAUTION * tally["spread"] * min(0.3, 10 * slowness / tally["count"])
 
 
-@inlined
+@nonallocating
 def set_level(threshold: Threshold, rate: float) -> None:
     """Put the threshold where a share `rate` of ordinary rows will pass it."""
     tally, histogram = threshold.tally[0], threshold.histogram
@@ -119,7 +119,7 @@ def set_level(threshold: Threshold, rate: float) -> None:
     tally["level"] = max(level + tally["margin"], 1e-3)
 
 
-@inlined
+@nonallocating
 def _upper_quantile(histogram: Array, above: float) -> float:
     slot = _N_BINS - 1
     while slot > 0 and histogram[slot] < above:

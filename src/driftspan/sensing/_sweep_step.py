@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.observed import squared_norm
 from driftspan.kernels.running import update_covariance
 from driftspan.kernels.wide import combine, project
@@ -64,7 +64,7 @@ def step(state: SweepState, y: Array, estimate: Array, learn: bool) -> None:
     combine(coefficients, state.basis, estimate)
 
 
-@inlined
+@nonallocating
 def _learn(state: SweepState, y: Array, coefficients: Array, short: Array, errors: Array) -> None:
     basis, trend, scalars = state.basis, state.trend, state.scalars[0]
     (rank, n_cells), n_groups, group = basis.shape, len(state.doubts), scalars.group
@@ -116,7 +116,7 @@ def _learn(state: SweepState, y: Array, coefficients: Array, short: Array, error
             doubt[m, k] = doubt[k, m]
 
 
-@inlined
+@nonallocating
 def _predict(
     state: SweepState,
     y: Array,
@@ -141,7 +141,7 @@ def _predict(
     return 1 + abs(variance)
 
 
-@inlined
+@nonallocating
 def _follow_anchors(
     state: SweepState,
     anchors: Array,
@@ -171,7 +171,7 @@ def _follow_anchors(
             state.decoder[k, m] += step_size * shift[k] * anchors[m] * inverse_norm
 
 
-@inlined
+@nonallocating
 def _neediest_group(state: SweepState) -> int:
     """The group of highest doubt times waiting time, so that none waits for ever."""
     scalars, rank = state.scalars[0], len(state.basis)

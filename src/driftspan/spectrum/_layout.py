@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.state import storable
 
 # Rows of `receivers`.
@@ -66,12 +66,12 @@ class FusionState(NamedTuple):
     scalars: Array
 
 
-@inlined
+@nonallocating
 def decibels(power: float) -> float:
     return 10 * float(np.log10(max(power, 1e-300)))
 
 
-@inlined
+@nonallocating
 def linear(power_db: float) -> float:
     return float(np.exp(SLOPE * power_db))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.regression import Fit, classify, robust_solve, solve_kept
 from driftspan.kernels.wide import weighted_gram
 from driftspan.spectrum._layout import (
@@ -52,7 +52,7 @@ def learn_floors(state: FusionState, reports: Array) -> None:
     clock.idle_slots += 1
 
 
-@inlined
+@nonallocating
 def is_believable(state: FusionState, m: int) -> bool:
     """Whether shadowing can explain a receiver's gain; one report gets less benefit of doubt."""
     receivers, clock = state.receivers, state.scalars[0]
@@ -63,7 +63,7 @@ def is_believable(state: FusionState, m: int) -> bool:
     return not abs(receivers[EXCESS, m]) > tolerance
 
 
-@inlined
+@nonallocating
 def forget_gains_if_stale(state: FusionState, fits: bool) -> bool:
     """Start over once the gains have failed for longer than they held; returns whether to learn."""
     receivers, clock, held = state.receivers, state.scalars[0], 0.0
@@ -79,7 +79,7 @@ def forget_gains_if_stale(state: FusionState, fits: bool) -> bool:
     return fits
 
 
-@inlined
+@nonallocating
 def confirm_gain(state: FusionState, m: int, gain: float, precision: float) -> None:
     """Fold in a report that agrees with the receiver's gain, or is its first."""
     receivers = state.receivers
@@ -91,7 +91,7 @@ def confirm_gain(state: FusionState, m: int, gain: float, precision: float) -> N
     receivers[RIVAL_COUNT, m] *= 0.9
 
 
-@inlined
+@nonallocating
 def contest_gain(state: FusionState, m: int, gain: float, precision: float, repeats: bool) -> bool:
     """Note a report that disagrees, and return whether its story has now displaced the gain.
 

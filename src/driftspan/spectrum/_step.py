@@ -3,7 +3,7 @@
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.spectrum._layout import (
     AGREEMENT,
     BUSY,
@@ -90,7 +90,7 @@ def step_slots(
             _learn_trust(state, Y[slot], flags)
 
 
-@inlined
+@nonallocating
 def _read(state: FusionState, reports: Array, work: Array, flags: Array) -> bool:
     """Fill in each report, its floor and its linear power above that; False if there are none."""
     clock, any_report = state.scalars[0], False
@@ -109,14 +109,14 @@ def _read(state: FusionState, reports: Array, work: Array, flags: Array) -> bool
     return any_report
 
 
-@inlined
+@nonallocating
 def _doubt(state: FusionState, m: int, level: float, floor: float) -> float:
     """A report's variance in units of the noise's, given how well the receiver's gain is known."""
     receivers = state.receivers
     return 1 + _precision(level, receivers[GAIN, m], floor) / float(receivers[PRECISION, m])
 
 
-@inlined
+@nonallocating
 def _precision(level: float, gain: float, floor: float) -> float:
     """What one report says about a gain; or about the level, with the two swapped."""
     return (level / (level * gain + floor)) ** 2 if level > 0 else 0.0
@@ -161,7 +161,7 @@ def _fit_level(state: FusionState, work: Array, flags: Array) -> tuple[float, fl
     return level, spread, precision * level * level
 
 
-@inlined
+@nonallocating
 def _flag_above_floor(work: Array, flags: Array) -> None:
     """Before any gain is known: flag the reports that stand far out from the others."""
     for m in range(len(flags)):
@@ -175,7 +175,7 @@ def _flag_above_floor(work: Array, flags: Array) -> None:
         flags[m] |= work[_FLOOR, m] > 0 and work[_SPARE, m] > cut
 
 
-@inlined
+@nonallocating
 def _decide(state: FusionState, work: Array, flags: Array, thresholds: Array, out: Array) -> float:
     """Student's test that the honest reports lie above their floors; returns their mean excess."""
     clock, count, total, squares = state.scalars[0], 0, 0.0, 0.0
@@ -198,7 +198,7 @@ def _decide(state: FusionState, work: Array, flags: Array, thresholds: Array, ou
     return mean
 
 
-@inlined
+@nonallocating
 def _learn_gains(
     state: FusionState, work: Array, flags: Array, level: float, spread: float
 ) -> None:
@@ -219,7 +219,7 @@ def _learn_gains(
                 flags[m], work[_RESIDUAL, m] = False, np.nan
 
 
-@inlined
+@nonallocating
 def _calibrate(state: FusionState, offset: float, weight: float) -> None:
     clock = state.scalars[0]
     clock.calibration_weight += weight
@@ -228,7 +228,7 @@ def _calibrate(state: FusionState, offset: float, weight: float) -> None:
         state.receivers[CALIBRATED_GAIN, m] = state.receivers[GAIN, m]
 
 
-@inlined
+@nonallocating
 def _estimate_power(state: FusionState, level: float, precision: float, out: Array) -> None:
     receivers, clock = state.receivers, state.scalars[0]
     variance = clock.noise_variance / precision
@@ -250,7 +250,7 @@ def _estimate_power(state: FusionState, level: float, precision: float, out: Arr
         out[POWER] = out[UNCERTAINTY] = np.nan
 
 
-@inlined
+@nonallocating
 def _learn_noise(state: FusionState, work: Array, flags: Array, idle: bool, excess: float) -> None:
     clock, count, squares = state.scalars[0], 0, 0.0
     for m in range(len(flags)):
@@ -269,7 +269,7 @@ def _learn_noise(state: FusionState, work: Array, flags: Array, idle: bool, exce
         learn_floors(state, work[_REPORT])
 
 
-@inlined
+@nonallocating
 def _learn_trust(state: FusionState, reports: Array, flags: Array) -> None:
     receivers = state.receivers
     for m in range(len(flags)):

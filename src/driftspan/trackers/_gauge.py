@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.linalg import cholesky, cholesky_solve, copy_into
 from driftspan.kernels.running import step_quantile, update_covariance
 from driftspan.kernels.wide import abs2
@@ -38,7 +38,7 @@ def new_gauge(coefficients: Array, distances: Array) -> Gauge:
     return Gauge(np.ascontiguousarray(covariance), np.array([(usual, count)], _SCALARS))
 
 
-@inlined
+@nonallocating
 def mean_power(gauge: Gauge) -> float:
     """The running mean of the coefficients' squared norm."""
     total = 0.0
@@ -47,7 +47,7 @@ def mean_power(gauge: Gauge) -> float:
     return total
 
 
-@inlined
+@nonallocating
 def assess(
     gauge: Gauge,
     x: Array,

@@ -6,7 +6,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.geodesic import keep_orthonormal, turn
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.observed import Packed, least_squares, new_packed, pack, squared_norm
 from driftspan.kernels.wide import abs2, combine, project
 from driftspan.state import storable
@@ -42,7 +42,7 @@ def step_rows(
     _step_rows(state, X, low_rank, sparse, stats, learn, packed, work)
 
 
-@inlined
+@nonallocating
 def _step_rows(
     state: GrouseState,
     X: Array,
@@ -96,7 +96,7 @@ def fit_measurements(
     return learn
 
 
-@inlined
+@nonallocating
 def descend(
     state: GrouseState,
     coefficients: Array,
@@ -122,7 +122,7 @@ def descend(
     keep_orthonormal(state.basis, n_learnt)
 
 
-@inlined
+@nonallocating
 def _tune(
     state: GrouseState,
     coefficients: Array,

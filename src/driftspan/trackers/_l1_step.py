@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.l1 import (
     Problem,
     closeness,
@@ -77,7 +77,7 @@ def step_rows(
     _step_rows(state, problem, X, low_rank, sparse, stats, learn, scratch)
 
 
-@inlined
+@nonallocating
 def _step_rows(
     state: L1State,
     problem: Problem,
@@ -127,7 +127,7 @@ def _step_rows(
         _align(state, problem, factor)
 
 
-@inlined
+@nonallocating
 def _overlaps(tiles: Array, x: Array, out: Array, part: Array) -> float:
     """Fill in x's inner products with the window, and return its squared norm."""
     width, norm = tiles.shape[2], 0.0
@@ -141,7 +141,7 @@ def _overlaps(tiles: Array, x: Array, out: Array, part: Array) -> float:
     return norm
 
 
-@inlined
+@nonallocating
 def _expect_and_store(tiles: Array, blend: Array, x: Array, expected: Array, slot: int) -> float:
     """expected = blend @ window; then put x in `slot`, unless -1. Returns |x − expected|²."""
     width, distance = tiles.shape[2], 0.0
@@ -157,7 +157,7 @@ def _expect_and_store(tiles: Array, blend: Array, x: Array, expected: Array, slo
     return distance
 
 
-@inlined
+@nonallocating
 def _evicted(state: L1State) -> int:
     """The slot of the lightest sample (equation 16), or of the oldest if it is too old."""
     clock, lightest, oldest = state.scalars[0], 0, 0
@@ -167,7 +167,7 @@ def _evicted(state: L1State) -> int:
     return oldest if clock.clock - state.arrivals[oldest] >= clock.max_age else lightest
 
 
-@inlined
+@nonallocating
 def _admit(state: L1State, slot: int, overlaps: Array, norm: float, coefficients: Array) -> None:
     clock = state.scalars[0]
     state.arrivals[slot] = clock.clock
@@ -179,7 +179,7 @@ def _admit(state: L1State, slot: int, overlaps: Array, norm: float, coefficients
         state.projections[k, slot] = np.conj(coefficients[k])
 
 
-@inlined
+@nonallocating
 def _start_bits(state: L1State, problem: Problem, slot: int) -> None:
     """The new sample's bits, chosen with the others' held fixed (equations 20 and 28)."""
     bits, rank = state.bits, len(state.bits)
@@ -220,7 +220,7 @@ def _start_bits(state: L1State, problem: Problem, slot: int) -> None:
         bits[k, slot] *= 1 - 2 * (best_flips >> k & 1)
 
 
-@inlined
+@nonallocating
 def solve(problem: Problem) -> None:
     """Improve the bits for the present weights."""
     if np.iscomplexobj(problem.bits):
@@ -229,7 +229,7 @@ def solve(problem: Problem) -> None:
         flip_bits(problem, 0, len(problem.norms))
 
 
-@inlined
+@nonallocating
 def refine(state: L1State, problem: Problem) -> None:
     """Algorithms 2 and 4: alternate between bits and weights until the weights settle."""
     clock = state.scalars[0]
@@ -245,7 +245,7 @@ def refine(state: L1State, problem: Problem) -> None:
         state.weights[n] = problem.weights[n]
 
 
-@inlined
+@nonallocating
 def _align(state: L1State, problem: Problem, rotation: Array) -> None:
     """Store the new basis, turned within its span to follow the last one.
 

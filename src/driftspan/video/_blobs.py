@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.video._grid import ON, repeat_edges
 
 # An object needs one cell this sure; its other cells need only reach ON.
@@ -16,7 +16,7 @@ _HOLE_SHARE = 0.3
 _TOP_BITS, _ONE = np.uint64(0x8080808080808080), np.uint64(1)
 
 
-@inlined
+@nonallocating
 def smooth_and_close(
     evidence: Array, changed: Array, watched: Array, stride: int, scratch: Array, level: Array
 ) -> None:
@@ -35,14 +35,14 @@ def smooth_and_close(
         level[i] = max(wide[i], min(level[i], changed[i])) & watched[i]
 
 
-@inlined
+@nonallocating
 def _blur(plane: Array, step: int, out: Array) -> None:
     here, after, target = plane[step:], plane[2 * step :], out[step:]
     for i in range(len(after)):
         target[i] = (plane[i] + after[i] + here[i] + here[i] + np.uint64(2)) >> np.uint64(2)
 
 
-@inlined
+@nonallocating
 def spread(plane: Array, step: int, stride: int, flip: int, spare: Array, out: Array) -> None:
     """The maximum over 3 × 3 cells that lie `step` apart, or with `flip` 255 the minimum."""
     size, bits, jump = len(plane), np.uint8(flip), step * stride
@@ -57,7 +57,7 @@ def spread(plane: Array, step: int, stride: int, flip: int, spare: Array, out: A
             out[j] = max(spare[j] ^ bits, spare[j - reach] ^ bits) ^ bits
 
 
-@inlined
+@nonallocating
 def _maximum_of_three(plane: Array, step: int, bits: np.uint8, out: Array) -> None:
     here, after, target = plane[step:], plane[2 * step :], out[step:]
     for i in range(len(after)):
@@ -83,7 +83,7 @@ def find_runs(level: Array, buffer: Array) -> Array:
     return buffer[: np.int64(count)].reshape(-1, 2)
 
 
-@inlined
+@nonallocating
 def _note_flips(level: Array, start: int, length: int, count: Any, buffer: Array) -> Any:
     """Append where runs begin and end. Edges are too irregular to branch on."""
     before = count & _ONE

@@ -3,7 +3,7 @@
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.video._bands import CHUNK_ROWS
 from driftspan.video._grid import ON, repeat_edges
 
@@ -31,7 +31,7 @@ _COVERED_WEIGHT, _COVERED_NOISE_WEIGHT = 0.04, 0.05
 _LEARNING_CLIP_Z, _NOISE_CLIP_Z = 3.0, 4.0
 
 
-@inlined
+@nonallocating
 def compare(
     cells: Array,
     expected: Array,
@@ -73,7 +73,7 @@ def compare(
             errors[i] = error
 
 
-@inlined
+@nonallocating
 def weigh(
     comparison: Array, expected: Array, shake: float, stride: int, evidence: Array, changed: Array
 ) -> None:
@@ -103,7 +103,7 @@ def weigh(
     repeat_edges(evidence, stride)
 
 
-@inlined
+@nonallocating
 def learn_noise(
     comparison: Array,
     level: Array,

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from driftspan._types import Array
 from driftspan.errors import InputError
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 
 # A cell's level is its evidence of an object, as a byte; from ON up it is in the mask.
 ON = 128
@@ -133,7 +133,7 @@ def shrink(frame: Array, cell_px: int, cells: Array, stride: int, first: int, la
                 out[x] = np.float32(sums[np.uint64(x * step)]) * share
 
 
-@inlined
+@nonallocating
 def _fetch(pixels: Array) -> int:
     """Touch each cache line in order, which loads a frame far faster than its use by rows does."""
     bits = 0
@@ -142,7 +142,7 @@ def _fetch(pixels: Array) -> int:
     return bits
 
 
-@inlined
+@nonallocating
 def fill_unseen(cells: Array, ignored_cells: Array, stand_ins: Array, stride: int) -> None:
     """Give values to the ignored cells and the border."""
     for channel in range(len(cells)):
@@ -152,7 +152,7 @@ def fill_unseen(cells: Array, ignored_cells: Array, stand_ins: Array, stride: in
         repeat_edges(plane, stride)
 
 
-@inlined
+@nonallocating
 def repeat_edges(plane: Array, stride: int) -> None:
     """Copy a plane's outermost cells into its border."""
     size = len(plane)

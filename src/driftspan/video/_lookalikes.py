@@ -3,7 +3,7 @@
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE
 
 f32 = np.float32
@@ -48,7 +48,7 @@ def drop_lookalikes(
             areas[region] = 0
 
 
-@inlined
+@nonallocating
 def _add_edges(i: int, cells: Array, expected: Array, stride: int, sums: Array) -> None:
     """Add to the products of the frame's and the background's relative gradients."""
     for step in (1, stride):
@@ -63,7 +63,7 @@ def _add_edges(i: int, cells: Array, expected: Array, stride: int, sums: Array) 
             sums[2] += known * known
 
 
-@inlined
+@nonallocating
 def _is_displaced(i: int, cells: Array, expected: Array, noise: Array, stride: int) -> bool:
     """Whether a cell shows a colour that restless background has close by."""
     row, column, green = i // stride, i % stride, len(cells) // 2

@@ -8,7 +8,7 @@ each channel's gain less 1.
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.regression import Fit, classify, robust_solve
 from driftspan.kernels.wide import combine, weighted_gram
 from driftspan.video._bands import CHUNK_ROWS
@@ -93,7 +93,7 @@ def fit_probes(
     return max(1.0, 1.5 * deviation), float(lit / unlit)
 
 
-@inlined
+@nonallocating
 def predict(
     images: Array, coefficients: Array, expected: Array, stride: int, first: int, last: int
 ) -> None:
@@ -113,7 +113,7 @@ def predict(
                 out[i] = min(max(light + shake, f32(0)), f32(255))
 
 
-@inlined
+@nonallocating
 def learning_steps(coefficients: Array, rate: float, energy: Array, steps: Array) -> None:
     """Recursive least squares for the three images, with one small matrix for all cells."""
     a, b = coefficients[FIRST], coefficients[SECOND]
@@ -126,7 +126,7 @@ def learning_steps(coefficients: Array, rate: float, energy: Array, steps: Array
     steps[1], steps[2] = scale * (bb * a - ab * b), scale * (aa * b - ab * a)
 
 
-@inlined
+@nonallocating
 def learn_images(
     cells: Array,
     expected: Array,
@@ -152,7 +152,7 @@ def learn_images(
                 two[i] += second_step * error
 
 
-@inlined
+@nonallocating
 def insert_sorted(
     cells: Array, expected: Array, coefficients: Array, count: int, ranked: Array, mean: Array
 ) -> None:
@@ -174,7 +174,7 @@ def insert_sorted(
             middle[i] = min(max(middle[i], f32(low[i])), f32(high[i]))
 
 
-@inlined
+@nonallocating
 def noise_from_quartiles(ranked: Array, count: int, noise: Array) -> None:
     """Estimate noise from the narrower side of the median, since objects widen only one."""
     luma, chroma, share = noise[0], noise[1], f32(1 / ranked.shape[1])
@@ -191,7 +191,7 @@ def noise_from_quartiles(ranked: Array, count: int, noise: Array) -> None:
             chroma[i] += f32(0.5) * spread
 
 
-@inlined
+@nonallocating
 def absorb(
     runs: Array,
     cells: Array,

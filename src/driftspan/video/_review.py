@@ -3,7 +3,7 @@
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.video._blobs import connect, find_runs, spread
 from driftspan.video._grid import ON
 
@@ -22,7 +22,7 @@ _SAME_TEXTURE = 0.75
 _DOUBTFUL_CONTRAST, _DOUBT_S = 1.3, 3.0
 
 
-@inlined
+@nonallocating
 def note_stillness(
     green: Array,
     units: Array,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.regression import (
     LARGEST_VALUE,
     REJECTION_CUT,
@@ -40,7 +40,7 @@ class Scratch(NamedTuple):
     fit: Fit
 
 
-@inlined
+@nonallocating
 def whiten(
     x: Array, mean: Array, basis: Array, features: Array, values: Array, kept: Array
 ) -> float:
@@ -62,7 +62,7 @@ def whiten(
     return float(n_observed)
 
 
-@inlined
+@nonallocating
 def regress(state: RobustState, scratch: Scratch) -> float:
     """Fit the whitened row robustly, and return the share of its cells that took part."""
     basis, values, fit = state.basis, scratch.values, scratch.fit
@@ -85,7 +85,7 @@ def regress(state: RobustState, scratch: Scratch) -> float:
     return len(values) / len(scratch.values)
 
 
-@inlined
+@nonallocating
 def _gather(sample: Array, values: Array, kept: Array, out: Array, out_kept: Array) -> bool:
     """Copy the sampled cells, and return whether enough of them are there."""
     n_kept = 0.0
@@ -95,7 +95,7 @@ def _gather(sample: Array, values: Array, kept: Array, out: Array, out_kept: Arr
     return 4 * n_kept > len(sample)
 
 
-@inlined
+@nonallocating
 def measure(
     values: Array, fitted: Array, kept: Array, residual: Array
 ) -> tuple[float, float, float]:
@@ -113,7 +113,7 @@ def measure(
     return float(n_kept), float(kept_squares), float(all_squares)
 
 
-@inlined
+@nonallocating
 def restrain(state: RobustState, variance: float, scratch: Scratch) -> None:
     """Refit a rejected row under the prior that its noise level calls for, to keep it in range."""
     ridge = scratch.matrix
@@ -123,7 +123,7 @@ def restrain(state: RobustState, variance: float, scratch: Scratch) -> None:
     solve_kept(state.basis, state.matrices[GRAM], ridge, scratch.values, scratch.fit)
 
 
-@inlined
+@nonallocating
 def write_row(
     x: Array,
     mean: Array,

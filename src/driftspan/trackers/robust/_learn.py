@@ -3,7 +3,7 @@
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined
+from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.running import update_covariance
 from driftspan.kernels.wide import abs2, add_outer, project
 from driftspan.trackers.robust._layout import (
@@ -24,7 +24,7 @@ _MOST_REPEATS = 2
 _LEAST_COVARIANCE_ROWS = 32
 
 
-@inlined
+@nonallocating
 def remember(x: Array, window: Array, scalars: Array) -> bool:
     """Put a row in the window, unless the stream is stalled and it has nothing to teach."""
     clock = scalars[0]
@@ -47,7 +47,7 @@ def remember(x: Array, window: Array, scalars: Array) -> bool:
     return True
 
 
-@inlined
+@nonallocating
 def learn_coefficients(
     extended: Array, reach: float, weight: float, noise: float, matrices: Array, scalars: Array
 ) -> None:
@@ -63,7 +63,7 @@ def learn_coefficients(
         clock.recent_rows += 1
 
 
-@inlined
+@nonallocating
 def send_scout(scout: Array, residual: Array, weight: float, noise: float, scalars: Array) -> None:
     """Accumulate one power iteration on the residuals.
 
@@ -81,7 +81,7 @@ def send_scout(scout: Array, residual: Array, weight: float, noise: float, scala
     clock.scout_rows += 1
 
 
-@inlined
+@nonallocating
 def corrections(
     values: Array,
     kept: Array,
@@ -113,7 +113,7 @@ def corrections(
     return float(total)
 
 
-@inlined
+@nonallocating
 def correct_gram(
     basis: Array, gram: Array, gains: Array, steps: Array, energy: float, overlap: Array
 ) -> None:
@@ -126,7 +126,7 @@ def correct_gram(
             gram[k, m] += np.conj(gains[k]) * moved + gains[m] * overlap[k]
 
 
-@inlined
+@nonallocating
 def correct_sample(
     state: RobustState, gains: Array, steps: Array, scratch: Array, overlap: Array
 ) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import inlined, kernel
+from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.linalg import cholesky_solve
 from driftspan.kernels.regression import Fit
 from driftspan.kernels.running import step_quantile
@@ -47,7 +47,7 @@ def step_rows(
     return _step_rows(state, X, low_rank, sparse, stats, learn, scratch)
 
 
-@inlined
+@nonallocating
 def _step_rows(
     state: RobustState,
     X: Array,
@@ -113,7 +113,7 @@ def _step_rows(
     return len(X), NOTHING
 
 
-@inlined
+@nonallocating
 def _watch(scalars: Array, level: float, rejected: bool, informative: bool) -> int:
     """Advance the clocks, and run a cumulative sum test on the rows that fit surprisingly badly."""
     clock = scalars[0]
