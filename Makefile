@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+KERNEL_TESTS := $(addprefix tests/,kernels trackers baselines batch sensing monitor video doa spectrum)
 
-.PHONY: demo test lint bench
+.PHONY: demo test bounds lint bench
 
 demo: .venv/core
 	$(BIN)/driftspan demo -o demo-output --force
 
 test: .venv/everything
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# The kernel cache keeps these builds apart from the ordinary ones.
+bounds: .venv/everything
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 --dist worksteal $(KERNEL_TESTS)
 
 lint: .venv/everything
 	$(BIN)/ruff check .

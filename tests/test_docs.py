@@ -41,3 +41,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w\- ]", "", h).lower().replace(" ", "-") for h in headings
             ]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/released_manual/*")), ids=lambda p: p.stem)
+def test_the_examples_of_released_manuals_still_run(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile(path.read_text(encoding="utf-8"), path.name, "exec"), {"__name__": "example"})

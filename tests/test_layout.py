@@ -22,7 +22,9 @@ LAYERS = [
     ["trackers"],
     ["batch"],
     ["kernels"],
-    ["metrics", "datasets", "state", "_rows"],
+    ["state"],
+    ["model"],
+    ["metrics", "datasets", "_rows"],
     ["errors", "_matrices", "_files"],
     ["_types"],
 ]
@@ -43,6 +45,7 @@ def test_imports_point_down():
     ("statement", "heavy"),
     [
         ("import driftspan", "numpy"),
+        ("import driftspan.model, driftspan.state", "sklearn"),
         ("import driftspan.datasets, driftspan.metrics", "numba"),
         ("import driftspan as ds; ds.RobustTracker, ds.Monitor, ds.video, ds.doa", "dask"),
     ],

@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import zipfile
 
@@ -65,8 +66,8 @@ def test_a_flipped_byte_is_refused_or_harmless(path):
 
 
 def test_a_newer_format_is_named(path):
-    rewrite_header(path, lambda header: header.update(version=2))
-    with pytest.raises(ds.StateError, match=r"format 2.*newer"):
+    rewrite_header(path, lambda header: header.update(version=3))
+    with pytest.raises(ds.StateError, match=r"format 3.*newer"):
         ds.load(path)
 
 
@@ -86,7 +87,7 @@ def test_foreign_files_are_refused_and_never_run(path, tmp_path):
         header = archive.read("header.json")
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("header.json", header)
-        with archive.open("0.npy", "w") as member:
+        with archive.open("summary/mean.npy", "w") as member:
             np.save(member, np.array([Payload()]), allow_pickle=True)
     np.savez(tmp_path / "arrays.npz", a=np.ones(3))
     (tmp_path / "pickle").write_bytes(pickle.dumps(Payload()))
@@ -106,6 +107,44 @@ def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         ds.save(model, path)
     with pytest.raises(ds.StateError, match="Expected a driftspan model"):
-        ds.save(path, model)
+        ds.save("text", path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_summary_of_the_wrong_shape_is_refused(path):
+    def swap(header):
+        summary = header["model"]["summary"]
+        summary["mean"] = summary["covariance"]
+
+    rewrite_header(path, swap)
+    with pytest.raises(ds.StateError, match=r"mean has the shape \(2, 2\); expected \(8,\)"):
+        ds.load(path)
+
+
+@pytest.mark.parametrize("change", ["attribute", "class", "field", "shape"])
+def test_a_snapshot_that_no_longer_fits_is_set_aside(path, change, caplog):
+    def alter(header):
+        snapshot = header["model"]["snapshot"]
+        fields = snapshot["_state"]["fields"]
+        if change == "attribute":
+            del snapshot["center"]
+        elif change == "class":
+            snapshot["_state"]["part"] += "Gone"
+        elif change == "field":
+            fields.popitem()
+        else:
+            fields["mean"] = header["model"]["summary"]["covariance"]
+
+    caplog.set_level("INFO", "driftspan")
+    before = ds.load(path).components_
+    rewrite_header(path, alter)
+    np.testing.assert_allclose(ds.load(path).components_, before, atol=1e-6)
+    assert "Rebuilt a RobustTracker" in caplog.text
+
+
+def test_the_folder_is_synced_after_the_rename(path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    ds.save(ds.load(path), path)
+    assert synced == [path.stat().st_ino, path.parent.stat().st_ino]

@@ -90,14 +90,25 @@ class Rows:
 
     def record_names(self, model: object) -> None:
         """Set or clear a model's `feature_names_in_`, as scikit-learn does on fitting."""
-        vars(model).pop("feature_names_in_", None)
-        if self.names is not None:
-            vars(model)["feature_names_in_"] = np.array(self.names, dtype=object)
+        set_names(model, self.names)
 
     def check_finite(self, dtype: np.dtype, owner: str) -> None:
         """Refuse NaN and infinity, naming the first such cell."""
         for span, block in self.blocks(dtype):
             check_finite(block, span.start, owner)
+
+
+def names_of(model: object) -> list[str] | None:
+    """The column names that a model has learnt, if any."""
+    names = getattr(model, "feature_names_in_", None)
+    return None if names is None else list(names)
+
+
+def set_names(model: object, names: list[str] | None) -> None:
+    """Set or clear a model's `feature_names_in_`."""
+    vars(model).pop("feature_names_in_", None)
+    if names is not None:
+        vars(model)["feature_names_in_"] = np.array(names, dtype=object)
 
 
 def check_finite(block: Array, first_row: int, owner: str) -> None:

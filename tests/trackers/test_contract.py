@@ -1,9 +1,7 @@
 """What every tracker promises. Subclasses of Tracker are found automatically."""
 
 import inspect
-import pickle
 import tracemalloc
-from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -13,9 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
 
 import driftspan as ds
-
-if find_spec("driftspan.baselines"):
-    import driftspan.baselines
+import driftspan.baselines
 
 
 def shipped(base):
@@ -88,15 +84,6 @@ def test_chunking_and_reading_change_nothing(make, X, tmp_path):
     assert_same_results([single.update(x)[None] for x in X], expected)
     for other in pieces, single, make(3).fit(X[::-1]).fit(X):
         assert saved_bytes(other, tmp_path) == saved_bytes(whole, tmp_path)
-
-
-@pytest.mark.parametrize("cut", [3, 50, 250])
-def test_save_and_resume_is_exact(make, X, cut, tmp_path):
-    first = make(3)
-    head = first.track(X[:cut])
-    ds.save(first, tmp_path / "state")
-    for resumed in ds.load(tmp_path / "state"), pickle.loads(pickle.dumps(first)):
-        assert_same_results([head, resumed.track(X[cut:])], make(3).track(X))
 
 
 def test_judging_and_a_frozen_tracker_learn_nothing(make, X, tmp_path):

@@ -12,13 +12,13 @@ from driftspan.kernels.geodesic import keep_orthonormal
 from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.observed import squared_norm
 from driftspan.kernels.wide import add_outer, combine, project
-from driftspan.state import storable
+from driftspan.state import snapshot_part, storable
 from driftspan.trackers._double import check_start, first_basis, gauge_of
 from driftspan.trackers._gauge import Gauge, assess, mean_power
 from driftspan.trackers._result import DISTANCE_OFF
 
 
-@storable("baselines.FapiState")
+@snapshot_part
 class FapiState(NamedTuple):
     basis: Array
     inverse: Array  # Z in the paper; not Hermitian
@@ -48,6 +48,7 @@ class FAPI(Baseline):
 
     _state: FapiState
     _takes_complex = True
+    _own_arrays = ("inverse",)
 
     def __init__(
         self,

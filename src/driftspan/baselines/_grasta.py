@@ -11,9 +11,9 @@ from driftspan.kernels.geodesic import keep_orthonormal, turn
 from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.linalg import cholesky_solve
 from driftspan.kernels.observed import Packed, least_squares, new_packed, pack, squared_norm
-from driftspan.kernels.regression import REJECTION_CUT, median_level
+from driftspan.kernels.regression import N_PROBES, REJECTION_CUT, median_level
 from driftspan.kernels.wide import combine, project
-from driftspan.state import storable
+from driftspan.state import snapshot_part, storable
 from driftspan.trackers._double import check_start, first_basis, gauge_of
 from driftspan.trackers._gauge import Gauge, assess
 from driftspan.trackers._result import N_STATS
@@ -38,7 +38,7 @@ _SCALARS = np.dtype(
 )
 
 
-@storable("baselines.GrastaState")
+@snapshot_part
 class GrastaState(NamedTuple):
     basis: Array
     last_direction: Array  # the two factors of the last gradient, each of length 1
@@ -74,6 +74,7 @@ class GRASTA(Baseline):
 
     _state: GrastaState
     _takes_missing = True
+    _own_scalars = ("count", "level", "scale")
 
     def __init__(
         self,
@@ -138,7 +139,8 @@ def _step_rows(
     basis, gauge, scalars = state.basis, state.gauge, state.scalars[0]
     rank, n_features = basis.shape
     packed, work = new_packed(basis, scalars.n_sampled), np.empty((rank + 1, rank))
-    duals, direction, probes = np.empty(scalars.n_sampled), np.empty(n_features), np.empty(32)
+    duals, direction = np.empty(scalars.n_sampled), np.empty(n_features)
+    probes = np.empty(N_PROBES)
     for row in range(len(X)):
         x, fitted = X[row], low_rank[row]
         count = pack(x, basis, scalars.key + gauge.scalars[0].n_learnt, packed)

@@ -12,7 +12,7 @@ from driftspan.errors import check_count, check_number
 from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.observed import gather, least_squares, new_packed, pack, scatter
 from driftspan.kernels.wide import combine
-from driftspan.state import storable
+from driftspan.state import snapshot_part, storable
 from driftspan.trackers._double import check_start, first_basis, gauge_of, without_gaps
 from driftspan.trackers._gauge import Gauge, assess, mean_power
 
@@ -27,7 +27,7 @@ _SCALARS = np.dtype(
 )
 
 
-@storable("baselines.OmogmfState")
+@snapshot_part
 class OmogmfState(NamedTuple):
     basis: Array  # not orthonormal
     inverses: Array
@@ -62,6 +62,7 @@ class OMoGMF(Baseline):
 
     _state: OmogmfState
     _takes_missing = True
+    _own_arrays = ("inverses", "shares", "variances")
     _least_warmup = 1
 
     def __init__(
@@ -112,6 +113,9 @@ class OMoGMF(Baseline):
                 [(self.forgetting, n_sampled, sampling_key(self.random_state), 0)], _SCALARS
             ),
         )
+
+    def _blank_state(self, rank: int) -> OmogmfState:
+        return self._start(np.eye(rank, self.n_features_in_))
 
     def _step_double(
         self, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool

@@ -11,14 +11,14 @@ from driftspan.errors import check_number
 from driftspan.kernels.jit import kernel
 from driftspan.kernels.observed import least_squares, new_packed, pack
 from driftspan.kernels.wide import abs2, combine
-from driftspan.state import storable
+from driftspan.state import snapshot_part, storable
 from driftspan.trackers._double import check_start, first_basis, gauge_of
 from driftspan.trackers._gauge import Gauge, assess, mean_power
 
 _FIRST_CORRELATION = 0.01
 
 
-@storable("baselines.PetrelsState")
+@snapshot_part
 class PetrelsState(NamedTuple):
     basis: Array  # not orthonormal
     inverses: Array
@@ -49,6 +49,7 @@ class PETRELS(Baseline):
     _state: PetrelsState
     _takes_missing = True
     _takes_complex = True
+    _own_arrays = ("inverses",)
 
     def __init__(
         self,

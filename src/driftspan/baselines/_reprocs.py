@@ -1,5 +1,7 @@
 """Practical ReProCS: training, and the projection PCA that adds directions."""
 
+from typing import Any
+
 import numpy as np
 
 from driftspan._types import Array
@@ -39,6 +41,8 @@ class ReProCS(Baseline):
 
     _state: ReprocsState
     _least_warmup = 1
+    _own_arrays = ("mean",)
+    _own_scalars = ("first_radius", "least_variance", "most_new", "n_settled")
 
     def __init__(
         self, n_components: int = 1, *, energy: float = 0.95, interval: int = 20, warmup: int = 100
@@ -62,15 +66,29 @@ class ReProCS(Baseline):
         rank = max(1, min(n_strong, n_affordable, self.n_components))
         basis = axes[:rank].copy()
         radius = np.linalg.norm(centred[-1] - basis @ centred[-1] @ basis)
-        scalars = radius, radius, variances[rank - 1], max(1, round(rank / 3)), rank, 0, 0, 0, 0
+        state = self._blank_state(rank)
+        scalars = state.scalars[0]
+        scalars["radius"] = scalars["first_radius"] = radius
+        scalars["least_variance"], scalars["n_settled"] = variances[rank - 1], rank
+        scalars["most_new"] = max(1, round(rank / 3))
+        return state._replace(basis=basis, mean=mean, gauge=gauge_of(centred, basis))
+
+    def _blank_state(self, rank: int) -> ReprocsState:
+        n_features = self.n_features_in_
+        basis = np.eye(rank, n_features)
         return ReprocsState(
             basis=basis,
-            mean=mean,
-            supports=np.zeros((2, len(mean)), bool),
-            recent=np.zeros((self.interval, len(mean))),
-            gauge=gauge_of(centred, basis),
-            scalars=np.array([scalars], SCALARS),
+            mean=np.zeros(n_features),
+            supports=np.zeros((2, n_features), bool),
+            recent=np.zeros((self.interval, n_features)),
+            gauge=gauge_of(basis[:0], basis),
+            scalars=np.zeros(1, SCALARS),
         )
+
+    def _rebuild_state(self, summary: dict[str, Any]) -> Any:
+        state = super()._rebuild_state(summary)
+        state.scalars["radius"] = summary["first_radius"]
+        return state
 
     def _mean(self) -> Array:
         return self._state.mean

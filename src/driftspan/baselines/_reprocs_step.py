@@ -8,7 +8,7 @@ from driftspan._types import Array
 from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.observed import Packed, least_squares, new_packed, squared_norm
 from driftspan.kernels.wide import combine, project
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 from driftspan.trackers._gauge import Gauge, assess
 
 _TOLERANCE, _MOST_ROUNDS = 1e-3, 300
@@ -30,7 +30,7 @@ SCALARS = np.dtype(
 )
 
 
-@storable("baselines.ReprocsState")
+@snapshot_part
 class ReprocsState(NamedTuple):
     basis: Array
     mean: Array

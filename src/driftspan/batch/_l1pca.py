@@ -1,13 +1,13 @@
 """The L1PCA estimator."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from driftspan._matrices import double, gaussian, polar
-from driftspan._rows import Rows
+from driftspan._rows import Rows, names_of, set_names
 from driftspan._types import Array
 from driftspan.batch._exact import exact_bits
 from driftspan.errors import InputError, check_choice, check_count
@@ -22,6 +22,7 @@ from driftspan.kernels.l1 import (
     reweigh,
     singular_bits,
 )
+from driftspan.model import Model
 from driftspan.state import storable
 
 # With more samples than this, all bits move at once before they are flipped one by one.
@@ -30,7 +31,7 @@ _MOST_REWEIGHTINGS, _WEIGHT_TOLERANCE = 100, 1e-3
 
 
 @storable("batch.L1PCA")
-class L1PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class L1PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Model):
     """The orthonormal components that maximise the sum of absolute coefficients, Σ|X Qᴴ|.
 
     Outlying rows pull on them less than on ordinary PCA's. The data is not centred and may have
@@ -57,6 +58,8 @@ class L1PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     weights_ : array of shape (n_samples,)
         The samples' final weights, which sum to 1.
     """
+
+    _summary_shapes: ClassVar[dict[str, str]] = {"components": "rank width", "columns": "width"}
 
     def __init__(
         self,
@@ -86,13 +89,13 @@ class L1PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             self._improve(problem, samples)
 
         components = polar(problem.weighted @ data)
-        self.components_ = components.astype(rows.dtype)
-        self.mean_ = np.zeros(rows.n_features, rows.dtype)
-        self.objective_ = float(np.abs(data @ components.conj().T).sum())
-        self.weights_ = problem.weights / (problem.weights.sum() or 1)
-        self.n_components_ = self._n_features_out = len(components)
-        self.n_features_in_ = rows.n_features
-        rows.record_names(self)
+        summary = {
+            "components": components.astype(rows.dtype),
+            "objective": float(np.abs(data @ components.conj().T).sum()),
+            "weights": problem.weights / (problem.weights.sum() or 1),
+            "columns": rows.names,
+        }
+        self._rebuild(summary)
         return self
 
     def transform(self, X: Any) -> Array:
@@ -118,6 +121,25 @@ class L1PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _summary(self) -> dict[str, Any]:
+        if not hasattr(self, "components_"):
+            return {}
+        return {
+            "components": self.components_,
+            "objective": self.objective_,
+            "weights": self.weights_,
+            "columns": names_of(self),
+        }
+
+    def _rebuild(self, summary: dict[str, Any]) -> None:
+        if summary:
+            self.components_: Array = summary["components"]
+            self.objective_, self.weights_ = summary["objective"], summary["weights"]
+            self.n_components_, self.n_features_in_ = self.components_.shape
+            self.mean_ = np.zeros_like(self.components_[0])
+            self._n_features_out = self.n_components_
+            set_names(self, summary["columns"])
 
     def _check(self, rows: Rows) -> None:
         check_count("n_init", self.n_init)

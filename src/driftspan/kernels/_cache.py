@@ -71,7 +71,7 @@ def _digest(*parts: object) -> str:
 def _describe(value: Any, names: frozenset[str] = frozenset()) -> object:
     """What the compiler can see of a value. `names` are the attributes that the code may read."""
     if is_jitted(value):
-        return value._cache.fingerprint
+        return vars(value)["_cache"].fingerprint
     if isinstance(value, FunctionType):
         names = frozenset(_names_in(value.__code__))
         used = {name: value.__globals__[name] for name in names & value.__globals__.keys()}
@@ -108,7 +108,5 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 def _describe_type(argument: Any) -> object:
     """Numba's name for a named tuple's type leaves out the names of its fields."""
-    if isinstance(argument, numba.types.BaseTuple):
-        members = [_describe_type(member) for member in argument.types]
-        return _describe(getattr(argument, "instance_class", None)), members
-    return str(argument)
+    members = [_describe_type(member) for member in getattr(argument, "types", ())]
+    return str(argument), getattr(getattr(argument, "instance_class", None), "_fields", ()), members

@@ -36,7 +36,9 @@ class Problem(NamedTuple):
     vectors: Array  # the eigenvectors of S
     spectrum: Array  # its eigenvalues, on the diagonal
     trial: Array
-    short: Array  # (3, rank)
+    change: Array  # (rank,): a trial change to one sample's column of A
+    turned: Array  # (rank,): the same in the eigenbasis of S
+    gradient: Array  # (rank,)
     column: Array  # one entry per row of `gram`
 
 
@@ -59,7 +61,9 @@ def new_problem(gram: Array, norms: Array, weights: Array, bits: Array) -> Probl
         vectors=square[1],
         spectrum=square[2],
         trial=square[3],
-        short=np.empty((3, rank), dtype),
+        change=np.empty(rank, dtype),
+        turned=np.empty(rank, dtype),
+        gradient=np.empty(rank, dtype),
         column=np.empty(len(gram), dtype),
     )
 
@@ -171,16 +175,16 @@ def objective_after(problem: Problem, sample: int, change: Array, to_beat: float
     Any value up to `to_beat` only means that the objective is no greater.
     """
     trial, vectors, rank = problem.trial, problem.vectors, len(change)
-    turned, pull = problem.short[1], problem.short[2]
+    turned, gradient = problem.turned, problem.gradient
     for k in range(rank):
-        turned[k] = pull[k] = 0
+        turned[k] = gradient[k] = 0
         for m in range(rank):
             turned[k] += vectors[m, k] * change[m]
-            pull[k] += vectors[m, k] * problem.products[m, sample]
-        pull[k] += 0.5 * problem.norms[sample] * turned[k]
+            gradient[k] += vectors[m, k] * problem.products[m, sample]
+        gradient[k] += 0.5 * problem.norms[sample] * turned[k]
     for k in range(rank):
         for m in range(rank):
-            trial[k, m] = turned[k] * pull[m] + pull[k] * turned[m]
+            trial[k, m] = turned[k] * gradient[m] + gradient[k] * turned[m]
         trial[k, k] += problem.spectrum[k, k]
     if rank == 2:
         trace = trial[0, 0].real + trial[1, 1].real
@@ -203,12 +207,7 @@ def flip_bits(problem: Problem, first: int, stop: int) -> float:
     tr √S is concave, so its tangent bounds each flip's gain. Flips are tried in the order of
     their bounds, and only while the bound can beat the best gain so far.
     """
-    bits, weighted, bounds, change = (
-        problem.bits,
-        problem.weighted,
-        problem.bounds,
-        problem.short[0],
-    )
+    bits, weighted, bounds, change = problem.bits, problem.weighted, problem.bounds, problem.change
     rank = len(bits)
     best_k = -1
     for _ in range(4 * bits.size):  # Far more than is ever needed; rounding cannot cycle it.
@@ -217,8 +216,8 @@ def flip_bits(problem: Problem, first: int, stop: int) -> float:
         for k in range(rank):
             curvature = problem.root[k, k].real if invertible else np.inf
             for n in range(len(problem.norms)):
-                pull = (weighted[k, n] * problem.projections[k, n]).real
-                bounds[k, n] = 2 * (abs2(weighted[k, n]) * problem.norms[n] * curvature - pull)
+                slope = (weighted[k, n] * problem.projections[k, n]).real
+                bounds[k, n] = 2 * (abs2(weighted[k, n]) * problem.norms[n] * curvature - slope)
                 n_hopeful += bounds[k, n] > best_gain
         for _ in range(n_hopeful):
             top, top_k, top_n = best_gain, -1, -1
@@ -264,8 +263,8 @@ def closeness(squared_distance: float, squared_norm: float, floor: float) -> flo
 
 
 @nonallocating
-def reweigh(problem: Problem, reach: float, floor: float) -> float:
-    """Move each weight to 1/distance, by at most `reach` times itself (equation 22).
+def reweigh(problem: Problem, step_bound: float, floor: float) -> float:
+    """Move each weight to 1/distance, by at most `step_bound` times itself (equation 22).
 
     Returns the size of the change as a share of the size of the old weights.
     """
@@ -275,8 +274,8 @@ def reweigh(problem: Problem, reach: float, floor: float) -> float:
         for k in range(len(problem.bits)):
             squared -= abs2(problem.projections[k, n])
         old, new = weights[n], closeness(squared, problem.norms[n], floor)
-        if reach < np.inf:
-            new = min(max(new, old * (1 - reach)), old * (1 + reach))
+        if step_bound < np.inf:
+            new = min(max(new, old * (1 - step_bound)), old * (1 + step_bound))
         weights[n] = new
         moved += (new - old) ** 2
         size += old * old

@@ -17,7 +17,8 @@ REJECTION_CUT = 4.5
 LARGEST_VALUE = 1e15
 _ANNEALING_CUT = 2.2
 _ROUNDS = 12
-_PROBES = 32
+# The cells from which `median_level` estimates a median, and the length of its scratch space.
+N_PROBES = 32
 # The residuals' median is rough, so only a clear excess over the known noise counts.
 _CLEAR_EXCESS, _MILD_EXCESS = 1.5, 3.0
 
@@ -42,7 +43,7 @@ def new_fit(rank: int, n_cells: int, dtype: np.dtype) -> Fit:
         np.ones(n_cells, real),
         np.zeros((rank, rank), wide),
         np.zeros(n_cells, dtype),
-        np.zeros(_PROBES, real),
+        np.zeros(N_PROBES, real),
     )
 
 
@@ -152,8 +153,8 @@ def median_level(values: Array, fitted: Array, probes: Array) -> float:
     """A robust deviation of the residuals, from the median of a few evenly spread cells."""
     real, n_cells = probes.dtype.type, len(values)
     count = j = 0
-    for probe in range(_PROBES):
-        j = max(j, probe * n_cells // _PROBES)
+    for probe in range(N_PROBES):
+        j = max(j, probe * n_cells // N_PROBES)
         while j < n_cells and values[j] != values[j]:
             j += 1
         probes[probe] = abs2(values[j] - fitted[j]) if j < n_cells else np.inf
@@ -161,9 +162,9 @@ def median_level(values: Array, fitted: Array, probes: Array) -> float:
         j += 1
     # Counting ranks vectorises, where a selection would branch unpredictably.
     median = real(np.inf)
-    for probe in range(_PROBES):
+    for probe in range(N_PROBES):
         n_below = 0
-        for other in range(_PROBES):
+        for other in range(N_PROBES):
             n_below += probes[other] <= probes[probe]
         median = min(median, probes[probe] if 2 * n_below > count else real(np.inf))
     return float(min(np.sqrt(median / _median_square(values)), LARGEST_VALUE / REJECTION_CUT))

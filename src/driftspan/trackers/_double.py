@@ -1,7 +1,7 @@
 """Base classes for trackers that compute in double precision whatever the input."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -34,10 +34,39 @@ class DoubleTracker(Tracker):
 class GaugedTracker(DoubleTracker):
     """A tracker whose state has a working `basis` and a `gauge`."""
 
-    def _begin(self, n_features: int, dtype: np.dtype) -> None:
+    _own_arrays: ClassVar[tuple[str, ...]] = ()
+    _own_scalars: ClassVar[tuple[str, ...]] = ()
+    """The fields of the state, and of its `scalars`, that the published algorithm defines."""
+
+    def _check_stream(self, n_features: int, dtype: np.dtype) -> None:
+        super()._check_stream(n_features, dtype)
         if np.iscomplexobj(getattr(self, "init", 0)) and dtype.kind != "c":
             raise InputError("init is complex, but the data is real. Pass a real basis.")
-        super()._begin(n_features, dtype)
+
+    def _summary(self) -> dict[str, Any]:
+        state, gauge = self._state, self._state.gauge.scalars[0]
+        return (
+            super()._summary()
+            | {"n_rows": float(gauge["n_learnt"]), "usual_distance": float(gauge["usual_distance"])}
+            | {name: getattr(state, name) for name in self._own_arrays}
+            | {name: state.scalars[name].item() for name in self._own_scalars}
+        )
+
+    def _blank_state(self, rank: int) -> Any:
+        """A state of this rank whose learnt parts `_rebuild_state` will overwrite."""
+        return self._start(np.zeros((0, self.n_features_in_), self._dtype))
+
+    def _rebuild_state(self, summary: dict[str, Any]) -> Any:
+        state = self._blank_state(len(summary["loadings"]))
+        learnt = [(state.basis, "loadings"), (state.gauge.covariance, "covariance")]
+        for array, name in learnt + [(getattr(state, name), name) for name in self._own_arrays]:
+            if summary[name].shape != array.shape:
+                raise InputError(f"{name} has the shape {summary[name].shape}, not {array.shape}")
+            array[:] = summary[name]
+        state.gauge.scalars[0] = summary["usual_distance"], summary["n_rows"]
+        for name in self._own_scalars:
+            state.scalars[name] = summary[name]
+        return state
 
     def _factors(self) -> tuple[Array, Array]:
         return self._state.basis, self._state.gauge.covariance

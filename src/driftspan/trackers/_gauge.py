@@ -9,7 +9,7 @@ from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.linalg import cholesky, cholesky_solve, copy_into
 from driftspan.kernels.running import step_quantile, update_covariance
 from driftspan.kernels.wide import abs2
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 from driftspan.trackers._result import CHANGED, DISTANCE_IN, DISTANCE_OFF, RANK, SCORE
 
 _COVARIANCE_MEMORY = 200
@@ -22,7 +22,7 @@ _LEAST_ENERGY, _MOST_ENERGY = 1e-120, 1e120
 _SCALARS = np.dtype([("usual_distance", np.float64), ("n_learnt", np.int64)])
 
 
-@storable("trackers.Gauge")
+@snapshot_part
 class Gauge(NamedTuple):
     """What is usual for a row."""
 

@@ -74,9 +74,6 @@ class GROUSE(GaugedTracker):
         check_number("step_size", self.step_size, 0, np.inf)
         check_start(self.init, self.random_state, (self.n_components, n_features))
 
-    def _warmup_rows(self, n_features: int) -> int:
-        return 0
-
     def _start(self, rows: Array) -> GrouseState:
         basis = first_basis(rows, self.n_components, self.init, self.random_state)
         automatic = self.step == "auto"
@@ -92,6 +89,15 @@ class GROUSE(GaugedTracker):
         self, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool
     ) -> None:
         step_rows(self._state, X, low_rank, sparse, stats, learn)
+
+    def _summary(self) -> dict[str, Any]:
+        return super()._summary() | {"step_size": self._state.scalars["size"].item()}
+
+    def _rebuild_state(self, summary: dict[str, Any]) -> Any:
+        state = super()._rebuild_state(summary)
+        if self.step == "auto":
+            state.scalars["size"] = summary["step_size"]
+        return state
 
     def _update_sensed(self, y: Any, sensing: Any) -> TrackResult:
         y, sensing, dtype = self._admit_sensed(y, sensing)
@@ -128,8 +134,7 @@ class GROUSE(GaugedTracker):
         n_features = sensing.shape[1]
         dtype = np.result_type(y, np.complex64) if entries.dtype.kind == "c" else y.dtype
         if self._dtype is None:
-            self._check_rank(n_features)
-            self._check_options(n_features)
+            self._check_stream(n_features, dtype)
         elif n_features != self.n_features_in_:
             raise InputError(
                 f"sensing has {n_features} columns, but GROUSE is expecting "

@@ -9,7 +9,7 @@ from driftspan.kernels.geodesic import keep_orthonormal, turn
 from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.observed import Packed, least_squares, new_packed, pack, squared_norm
 from driftspan.kernels.wide import abs2, combine, project
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 from driftspan.trackers._gauge import Gauge, assess, mean_power
 
 STEPS = ("auto", "greedy", "constant", "diminishing")
@@ -22,7 +22,7 @@ _NEGLIGIBLE = 1e-28
 SCALARS = np.dtype([("rule", np.int64), ("size", np.float64), ("trend_energy", np.float64)])
 
 
-@storable("trackers.GrouseState")
+@snapshot_part
 class GrouseState(NamedTuple):
     """`scalars.size` is the rule's constant, or the automatic step's current share."""
 

@@ -1,5 +1,7 @@
 """The tracker of "L1-Subspace Tracking for Streaming Data"."""
 
+from typing import Any, ClassVar
+
 import numpy as np
 
 from driftspan._matrices import double
@@ -47,6 +49,12 @@ class L1Tracker(DoubleTracker):
 
     _state: L1State
     _takes_complex = True
+    _summary_shapes: ClassVar[dict[str, str]] = DoubleTracker._summary_shapes | {
+        "window": "window n_features",
+        "ages": "window",
+        "weights": "window",
+        "bits": "rank window",
+    }
 
     def __init__(
         self,
@@ -79,25 +87,12 @@ class L1Tracker(DoubleTracker):
 
     def _start(self, rows: Array) -> L1State:
         """L1-IRW of the first window."""
-        window = rows.astype(double(rows.dtype))
-        gram, size = window @ window.conj().T, len(window)
-        bits = singular_bits(np.linalg.eigh(gram)[1][:, ::-1], self.n_components)
-        age = _AUTOMATIC_AGE_IN_WINDOWS * self.window if self.max_age == "auto" else self.max_age
-        floor = distance_floor(rows.dtype)
-        state = L1State(
-            tiles=_tiled(window),
-            gram=gram,
-            weights=np.empty(size),
-            bits=bits,
-            arrivals=np.arange(size),
-            mixing=np.empty_like(bits),
-            projections=np.empty_like(bits),
-            covariance=np.empty((len(bits), len(bits)), bits.dtype),
-            scalars=np.array([(self.beta, self.tol, floor, age or np.inf, 0, size)], SCALARS),
-        )
+        state = self._state_of(rows, self.n_components)
+        gram, bits, size = state.gram, state.bits, len(rows)
+        bits[:] = singular_bits(np.linalg.eigh(gram)[1][:, ::-1], self.n_components)
         problem = new_problem(gram, gram.diagonal().real.copy(), np.ones(size), bits)
         solve(problem)
-        reweigh(problem, np.inf, floor)
+        reweigh(problem, np.inf, distance_floor(rows.dtype))
         state.weights[:] = problem.weights
         refine(state, problem)
 
@@ -105,6 +100,47 @@ class L1Tracker(DoubleTracker):
         state.covariance[:] = state.projections.conj() @ state.projections.T / size
         squared = problem.norms - np.sum(np.abs(state.projections) ** 2, axis=0)
         state.scalars["usual_distance"] = np.sqrt(max(np.median(squared), 0))
+        return state
+
+    def _state_of(self, rows: Array, rank: int) -> L1State:
+        """A state that holds these rows as its window, and no solution yet."""
+        window, size = rows.astype(double(rows.dtype)), len(rows)
+        age = _AUTOMATIC_AGE_IN_WINDOWS * self.window if self.max_age == "auto" else self.max_age
+        scalars = np.zeros(1, SCALARS)
+        scalars[["beta", "tol", "max_age"]] = self.beta, self.tol, age or np.inf
+        scalars["floor"], scalars["n_learnt"] = distance_floor(self._dtype or rows.dtype), size
+        return L1State(
+            tiles=_tiled(window),
+            gram=window @ window.conj().T,
+            weights=np.empty(size),
+            bits=np.empty((rank, size), window.dtype),
+            arrivals=np.arange(size),
+            mixing=np.empty((rank, size), window.dtype),
+            projections=np.empty((rank, size), window.dtype),
+            covariance=np.empty((rank, rank), window.dtype),
+            scalars=scalars,
+        )
+
+    def _summary(self) -> dict[str, Any]:
+        state, scalars = self._state, self._state.scalars[0]
+        return super()._summary() | {
+            "n_rows": float(scalars["n_learnt"]),
+            "usual_distance": float(scalars["usual_distance"]),
+            "window": np.hstack(list(state.tiles))[:, : self.n_features_in_],
+            "ages": scalars["n_learnt"] - state.arrivals,
+            "weights": state.weights,
+            "bits": state.bits,
+        }
+
+    def _rebuild_state(self, summary: dict[str, Any]) -> L1State:
+        window, loadings = summary["window"], summary["loadings"]
+        state = self._state_of(window, len(loadings))
+        state.scalars[["n_learnt", "usual_distance"]] = summary["n_rows"], summary["usual_distance"]
+        state.arrivals[:] = summary["n_rows"] - summary["ages"]
+        state.weights[:], state.bits[:] = summary["weights"], summary["bits"]
+        state.mixing[:] = np.linalg.lstsq(window.T, loadings.T)[0].T
+        state.projections[:] = loadings @ window.conj().T
+        state.covariance[:] = summary["covariance"]
         return state
 
     def _step_double(

@@ -19,7 +19,7 @@ from driftspan.kernels.l1 import (
 from driftspan.kernels.linalg import cholesky, cholesky_solve, copy_into, set_identity
 from driftspan.kernels.running import step_quantile, update_covariance
 from driftspan.kernels.wide import abs2, combine, project
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 from driftspan.trackers._result import CHANGED, DISTANCE_IN, DISTANCE_OFF, RANK, SCORE
 
 _LARGEST_EXHAUSTIVE_RANK = 8
@@ -35,12 +35,12 @@ SCALARS = np.dtype(
         ("floor", np.float64),
         ("max_age", np.float64),
         ("usual_distance", np.float64),
-        ("clock", np.int64),
+        ("n_learnt", np.int64),
     ]
 )
 
 
-@storable("trackers.L1State")
+@snapshot_part
 class L1State(NamedTuple):
     """All in double precision, since the distances come from differences of squares."""
 
@@ -50,11 +50,19 @@ class L1State(NamedTuple):
     gram: Array
     weights: Array
     bits: Array  # (rank, window)
-    arrivals: Array  # the clock when each sample came
+    arrivals: Array  # `n_learnt` when each sample came
     mixing: Array  # (rank, window): the basis is mixing @ window
     projections: Array  # (rank, window): basis @ windowᴴ
     covariance: Array
     scalars: Array
+
+
+class _Scratch(NamedTuple):
+    overlaps: Array  # (window,): the row's inner products with the window
+    blend: Array  # (window,): the expected row is blend @ window
+    coefficients: Array
+    solved: Array  # (rank,)
+    square: Array  # (rank, rank)
 
 
 @kernel
@@ -69,10 +77,12 @@ def step_rows(
     """Judge each row against the last subspace, then let it replace one sample of the window."""
     rank, size = state.mixing.shape
     problem = new_problem(state.gram, np.empty(size), np.empty(size), state.bits)
-    scratch = (
-        np.empty((2, size), X.dtype),
-        np.empty((2, rank), X.dtype),
-        np.empty_like(problem.root),
+    scratch = _Scratch(
+        overlaps=np.empty(size, X.dtype),
+        blend=np.empty(size, X.dtype),
+        coefficients=np.empty(rank, X.dtype),
+        solved=np.empty(rank, X.dtype),
+        square=np.empty_like(problem.root),
     )
     _step_rows(state, problem, X, low_rank, sparse, stats, learn, scratch)
 
@@ -86,12 +96,12 @@ def _step_rows(
     sparse: Array,
     stats: Array,
     learn: bool,
-    scratch: tuple[Array, Array, Array],
+    scratch: _Scratch,
 ) -> None:
-    mixing, covariance, clock = state.mixing, state.covariance, state.scalars[0]
+    mixing, covariance, scalars = state.mixing, state.covariance, state.scalars[0]
     rank, size = mixing.shape
-    overlaps, blend, factor = scratch[0][0], scratch[0][1], scratch[2]
-    coefficients, solved = scratch[1][0], scratch[1][1]
+    overlaps, blend, factor = scratch.overlaps, scratch.blend, scratch.square
+    coefficients, solved = scratch.coefficients, scratch.solved
     for row in range(len(X)):
         x, expected = X[row], low_rank[row]
         norm = _overlaps(state.tiles, x, overlaps, blend)
@@ -99,9 +109,9 @@ def _step_rows(
         combine(coefficients, mixing, blend)
         slot = _evicted(state) if learn and norm > 0 else -1
         distance = _expect_and_store(state.tiles, blend, x, expected, slot)
-        weight, distance = closeness(distance, norm, clock.floor), np.sqrt(distance)
+        weight, distance = closeness(distance, norm, scalars.floor), np.sqrt(distance)
 
-        usual = max(clock.usual_distance, 10 * clock.floor * np.sqrt(norm), 1e-300)
+        usual = max(scalars.usual_distance, 10 * scalars.floor * np.sqrt(norm), 1e-300)
         rejected = distance > _REJECTION * usual
         if rejected:
             for j in range(len(x)):
@@ -116,9 +126,9 @@ def _step_rows(
         if slot < 0:
             continue
 
-        clock.usual_distance = step_quantile(usual, distance, 0.5, 0.2 * usual)
+        scalars.usual_distance = step_quantile(usual, distance, 0.5, 0.2 * usual)
         if not rejected:
-            rate = 1 / min(clock.clock + 1, _COVARIANCE_WINDOWS * size)
+            rate = 1 / min(scalars.n_learnt + 1, _COVARIANCE_WINDOWS * size)
             update_covariance(covariance, coefficients, 1 - rate, rate)
         _admit(state, slot, overlaps, norm, coefficients)
         _start_bits(state, problem, slot)
@@ -160,18 +170,18 @@ def _expect_and_store(tiles: Array, blend: Array, x: Array, expected: Array, slo
 @nonallocating
 def _evicted(state: L1State) -> int:
     """The slot of the lightest sample (equation 16), or of the oldest if it is too old."""
-    clock, lightest, oldest = state.scalars[0], 0, 0
+    scalars, lightest, oldest = state.scalars[0], 0, 0
     for n in range(len(state.weights)):
         lightest = n if state.weights[n] < state.weights[lightest] else lightest
         oldest = n if state.arrivals[n] < state.arrivals[oldest] else oldest
-    return oldest if clock.clock - state.arrivals[oldest] >= clock.max_age else lightest
+    return oldest if scalars.n_learnt - state.arrivals[oldest] >= scalars.max_age else lightest
 
 
 @nonallocating
 def _admit(state: L1State, slot: int, overlaps: Array, norm: float, coefficients: Array) -> None:
-    clock = state.scalars[0]
-    state.arrivals[slot] = clock.clock
-    clock.clock += 1
+    scalars = state.scalars[0]
+    state.arrivals[slot] = scalars.n_learnt
+    scalars.n_learnt += 1
     for n in range(len(overlaps)):
         state.gram[slot, n], state.gram[n, slot] = overlaps[n], np.conj(overlaps[n])
     state.gram[slot, slot] = norm
@@ -200,17 +210,17 @@ def _start_bits(state: L1State, problem: Problem, slot: int) -> None:
         return
 
     objective, invertible = evaluate(problem)
-    best, best_flips, change = objective * (1 + 1e-12), 0, problem.short[0]
+    best, best_flips, change = objective * (1 + 1e-12), 0, problem.change
     for flips in range(1, 1 << rank):
         for k in range(rank):
             change[k] = -2 * bits[k, slot] * (flips >> k & 1)
         bound = objective
         for k in range(rank):
-            bend = 0.0
+            curvature = 0.0
             for m in range(rank):
-                bend += (problem.root[k, m] * change[m]).real
+                curvature += (problem.root[k, m] * change[m]).real
             bound += (
-                change[k] * (problem.projections[k, slot] + 0.5 * problem.norms[slot] * bend)
+                change[k] * (problem.projections[k, slot] + 0.5 * problem.norms[slot] * curvature)
             ).real
         if bound > best or not invertible:
             value = objective_after(problem, slot, change, best)
@@ -232,15 +242,15 @@ def solve(problem: Problem) -> None:
 @nonallocating
 def refine(state: L1State, problem: Problem) -> None:
     """Algorithms 2 and 4: alternate between bits and weights until the weights settle."""
-    clock = state.scalars[0]
+    scalars = state.scalars[0]
     for n in range(len(state.weights)):
         problem.weights[n] = state.weights[n]
-    reach = clock.beta
+    step_bound = scalars.beta
     while True:
         solve(problem)
-        if not reweigh(problem, reach, clock.floor) >= clock.tol:
+        if not reweigh(problem, step_bound, scalars.floor) >= scalars.tol:
             break
-        reach *= clock.beta
+        step_bound *= scalars.beta
     for n in range(len(state.weights)):
         state.weights[n] = problem.weights[n]
 
@@ -258,10 +268,10 @@ def _align(state: L1State, problem: Problem, rotation: Array) -> None:
         project(mixing, state.projections[k], rotation[k])
         rotation[k, k] += 1e-4  # Decides for a direction that has turned through a right angle.
         for _ in range(2):
-            project(rotation, rotation[k], problem.short[0, :k])
+            project(rotation, rotation[k], problem.change[:k])
             for m in range(k):
                 for i in range(rank):
-                    rotation[k, i] -= problem.short[0, m] * rotation[m, i]
+                    rotation[k, i] -= problem.change[m] * rotation[m, i]
         size = 0.0
         for i in range(rank):
             size += abs2(rotation[k, i])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
 # Rows of `features`.
 (
@@ -88,7 +88,7 @@ SCALARS = np.dtype(
 )
 
 
-@storable("trackers.RobustState")
+@snapshot_part
 class RobustState(NamedTuple):
     basis: Array  # (rank + 1, n_features)
     anchor: Array  # the basis at the last upkeep

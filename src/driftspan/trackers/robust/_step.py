@@ -5,7 +5,7 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.linalg import cholesky_solve
-from driftspan.kernels.regression import Fit
+from driftspan.kernels.regression import N_PROBES, Fit
 from driftspan.kernels.running import step_quantile
 from driftspan.kernels.wide import add_outer
 from driftspan.trackers._result import CHANGED, DISTANCE_IN, DISTANCE_OFF, RANK, SCORE
@@ -38,7 +38,7 @@ def step_rows(
     size, n_features = state.basis.shape
     # One allocation per type: a single-row call would otherwise be mostly allocation.
     cells = np.empty((4, n_features), state.basis.dtype)
-    marks = np.empty((3, max(n_features, 32)), state.features.dtype)
+    marks = np.empty((3, max(n_features, N_PROBES)), state.features.dtype)
     short = np.empty((3, size), state.matrices.dtype)
     normal = np.empty((size - 1, size - 1), state.matrices.dtype)
     matrix = np.empty((size, size), state.matrices.dtype)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -75,6 +75,11 @@ class RobustTracker(Tracker):
     _takes_missing = True
     _takes_complex = True
     _can_skip_cells = True
+    _summary_shapes: ClassVar[dict[str, str]] = Tracker._summary_shapes | {
+        "noise_scale": "n_features",
+        "evidence": "n_features",
+        "latest_rows": "window n_features",
+    }
 
     def __init__(
         self,
@@ -154,6 +159,27 @@ class RobustTracker(Tracker):
             if done == len(X):
                 return
             X, low_rank, sparse, stats = X[done:], low_rank[done:], sparse[done:], stats[done:]
+
+    def _summary(self) -> dict[str, Any]:
+        state, fit = self._state, _revision.as_batch(self._state)
+        stored, length = int(state.scalars["stored"][0]), len(state.window)
+        return super()._summary() | {
+            "n_rows": fit.n_rows,
+            "noise_scale": fit.scale.astype(float),
+            "evidence": fit.evidence.astype(float),
+            "latest_rows": state.window[np.arange(max(stored - length, 0), stored) % length],
+        }
+
+    def _rebuild_state(self, summary: dict[str, Any]) -> RobustState:
+        state = self._start(summary["latest_rows"].astype(self._dtype))
+        fit = _revision.as_batch(state)._replace(
+            scale=summary["noise_scale"],
+            **{
+                key: summary[key]
+                for key in ("mean", "loadings", "covariance", "evidence", "n_rows")
+            },
+        )
+        return _revision.from_batch(fit, state.window, state.scalars, self._generator(0))
 
     def _generator(self, row: int) -> np.random.Generator:
         """Random numbers that depend on the row alone, so that there is no state to keep."""

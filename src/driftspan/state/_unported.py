@@ -1,10 +1,9 @@
-"""Saving and loading: a zip of NPY arrays and one JSON header, never pickle."""
+"""Format 1 for the applications that do not derive from `Model` yet."""
 
 import json
 import os
 import zipfile
 import zlib
-from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -14,13 +13,15 @@ import numpy as np
 from driftspan._files import replacing
 from driftspan._types import Array
 from driftspan.errors import StateError
+from driftspan.model import Model
+from driftspan.state._kinds import CLASS_OF as _CLASS_OF
+from driftspan.state._kinds import KIND_OF as _KIND_OF
+from driftspan.state._kinds import PART_OF, is_part, part_name
 
 FORMAT_VERSION = 1
 
 # The only packages that a file can cause to be imported; they register their kinds on import.
 _HOMES = ("baselines", "batch", "doa", "monitor", "sensing", "spectrum", "trackers", "video")
-_CLASS_OF: dict[str, type] = {}
-_KIND_OF: dict[type, str] = {}
 # Padding the header keeps a file's size from creeping up with the digits of its counters.
 _HEADER_BLOCK = 4096
 _DAMAGE = (
@@ -38,18 +39,19 @@ _DAMAGE = (
 _Class = TypeVar("_Class", bound=type)
 
 
-def storable(kind: str) -> Callable[[_Class], _Class]:
-    """Allow a class in state files under the permanent name `package.Name`.
+def holds_old(model: object) -> bool:
+    return type(model) in _KIND_OF and not isinstance(model, Model)
 
-    A named tuple is saved by field, any other object by attribute. Attributes listed in the
-    class's `_transient` are skipped, and fall back to the class attribute after loading.
-    """
 
-    def register(cls: _Class) -> _Class:
-        _CLASS_OF[kind], _KIND_OF[cls] = cls, kind
-        return cls
-
-    return register
+def is_old(path: Any) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            header = json.loads(archive.read("header.json"))
+        return header["version"] == 1 and not issubclass(
+            _allowed_class(header["model"]["kind"]), Model
+        )
+    except (*_DAMAGE, OSError):
+        return False
 
 
 class Freezable:
@@ -136,11 +138,11 @@ def _encode(value: Any, arrays: list[Array]) -> Any:
         return {"array" if isinstance(value, np.ndarray) else "scalar": len(arrays) - 1}
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if type(value) in _KIND_OF:
+    if type(value) in _KIND_OF or is_part(value):
         fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
         kept = sorted(fields.keys() - set(getattr(value, "_transient", ())))
         return {
-            "kind": _KIND_OF[type(value)],
+            "kind": _KIND_OF.get(type(value), part_name(type(value))),
             "fields": {name: _encode(fields[name], arrays) for name in kept},
         }
     if isinstance(value, list):
@@ -194,6 +196,9 @@ def _allowed_class(kind: str) -> type:
     home = kind.partition(".")[0]
     if home in _HOMES:
         import_module(f"driftspan.{home}")
+    for name, cls in PART_OF.items():
+        if name == kind or (name.split(".")[1], cls.__name__) == tuple(kind.split(".")):
+            return cls
     if kind not in _CLASS_OF:
         raise ValueError(f"it holds the unknown kind {kind!r}")
     return _CLASS_OF[kind]
