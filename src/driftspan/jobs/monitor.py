@@ -49,7 +49,7 @@ class MonitorJob(TableJob):
             (model.freeze if self._freeze else model.unfreeze)()
 
     def step(self, block: Block) -> None:
-        self._block, self._block_start = block, self.model.n_samples_seen_
+        self._block, self._block_start = block, self.model.position_
         self._offset = self.position - self._block_start
         if not (self.live or self.model.frozen):
             if not self._early_times:
@@ -59,7 +59,7 @@ class MonitorJob(TableJob):
         super().step(block)
 
     def learn(self, values: Array) -> Answers:
-        first = self.model.n_samples_seen_ - self._block_start
+        first = self.model.position_ - self._block_start
         result = self.model.track(values, times=lambda row: self.time_of(self._block, first + row))
         return self._answers(result)
 

@@ -28,7 +28,7 @@ from driftspan.monitor._gaussian import (
     sampled,
 )
 from driftspan.monitor._threshold import Threshold, fade, new_threshold, record, set_level
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
 WARMUP_ROWS = 100
 # Columns of the per-row statistics.
@@ -56,7 +56,7 @@ _CLOCK = np.dtype(
 )
 
 
-@storable("monitor.Detector")
+@snapshot_part
 class Detector(NamedTuple):
     """Arrays with a leading 2 have an entry for each view."""
 

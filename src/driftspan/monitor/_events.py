@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel
 from driftspan.monitor._detector import SCORE, THRESHOLD
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
 QUIET_ROWS = 10
 MOST_NAMED = 10
 _CLEAR_BLAME = 3.0**2
 _ALL = -1
+_PLAIN_FIELDS = ("start", "end", "peak", "start_time", "end_time", "peak_time", "n_alarms")
+_CELL_FIELDS = ("total_blame", "blame", "seen", "expected")
 
 TimeOf = Callable[[int], str]
 
@@ -59,7 +61,7 @@ class Event(NamedTuple):
     ongoing: bool
 
 
-@storable("monitor.OpenEvent")
+@snapshot_part
 @dataclass
 class _OpenEvent:
     column: int  # The stuck sensor, or _ALL.
@@ -104,13 +106,37 @@ class Judged(NamedTuple):
     expected: Array
 
 
-@storable("monitor.EventLog")
+@snapshot_part
 class EventLog:
     """The events that are still open, keyed by their column."""
 
     def __init__(self, names: list[str] | None) -> None:
         self.names = names
         self.open: dict[int, _OpenEvent] = {}
+
+    def summary(self) -> list[dict[str, Any]]:
+        """The open events, as docs/state.md describes them."""
+        events = []
+        for column, event in self.open.items():
+            columns = np.arange(event.cells.shape[1]) + max(column, 0)
+            events.append(
+                {name: getattr(event, name) for name in _PLAIN_FIELDS}
+                | dict(zip(_CELL_FIELDS, event.cells, strict=True))
+                | dict(zip(("peak_score", "severity"), event.totals.tolist(), strict=True))
+                | {"kind": "deviation" if column == _ALL else "stuck", "columns": columns}
+            )
+        return events
+
+    def reopen(self, events: list[dict[str, Any]]) -> None:
+        """The inverse of `summary`."""
+        for event in events:
+            column = _ALL if event["kind"] == "deviation" else int(event["columns"][0])
+            self.open[column] = _OpenEvent(
+                column=column,
+                cells=np.array([event[name] for name in _CELL_FIELDS]),
+                totals=np.array([event["peak_score"], event["severity"]]),
+                **{name: event[name] for name in _PLAIN_FIELDS},
+            )
 
     def add(self, block: Judged, alarm: Array, column: int = _ALL) -> list[Event]:
         """Take in the alarms of the whole table or of one stuck column; return what they end."""

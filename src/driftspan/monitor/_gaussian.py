@@ -13,7 +13,7 @@ from driftspan._types import Array
 from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.running import update_covariance
 from driftspan.kernels.wide import project
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
 _FEWEST_READINGS = 10
 # A sensor that has never moved has no deviation, so any move counts as this many.
@@ -25,7 +25,7 @@ _WANDER_ALLOWANCE = 6.0
 _MOST_SUSPECTS = 6
 
 
-@storable("monitor.Gaussian")
+@snapshot_part
 class Gaussian(NamedTuple):
     """Each vector has one entry per sensor. `gain` and what follows it are set by `refresh`."""
 
@@ -43,7 +43,7 @@ class Gaussian(NamedTuple):
     precision: Array  # Of the standardised row.
 
 
-@storable("monitor.Fit")
+@snapshot_part
 class Fit(NamedTuple):
     """One row under a Gaussian, with its hidden cells integrated out."""
 

@@ -2,18 +2,19 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from driftspan._rows import Rows, one_row
+from driftspan._rows import Rows, names_of, one_row
 from driftspan._types import Array
 from driftspan.errors import InputError, check_count, check_number
+from driftspan.model import StreamModel
 from driftspan.monitor._detector import N_STATS, SCORE, THRESHOLD, WARMUP_ROWS
 from driftspan.monitor._events import Event, EventLog, Judged, TimeOf
 from driftspan.monitor._result import (
     BLAME,
-    CLEANED,
     EXPECTED,
     FILLED,
     N_CELL_RESULTS,
@@ -22,14 +23,31 @@ from driftspan.monitor._result import (
 )
 from driftspan.monitor._stages import NarrowStages, Stages, WideStages, without_wild_cells
 from driftspan.monitor._stuck import LARGEST_READING, screen
-from driftspan.state import Freezable, storable
+from driftspan.monitor._summary import SUMMARY_SHAPES, lesson, restore_habits, summarize
+from driftspan.state import storable
 
 WIDEST_NARROW = 128
 _INFINITE_SCORE, _INFINITE_BLAME, _STUCK_BLAME = 25.0, 1e12, 6.0**2
 
 
+@dataclass(slots=True)
+class _Output:
+    """What one call fills in."""
+
+    stats: Array
+    alarm: Any
+    cells: Array
+    events: list[Event]
+    time_of: TimeOf
+
+    def __getitem__(self, rows: Any) -> "_Output":
+        first, time_of = getattr(rows, "start", rows) or 0, self.time_of
+        arrays = self.stats[rows], self.alarm[rows], self.cells[:, rows]
+        return _Output(*arrays, self.events, lambda row: time_of(first + row))
+
+
 @storable("monitor.Monitor")
-class Monitor(Freezable):
+class Monitor(StreamModel[_Output]):
     """Watch a table of sensors: score each row, raise alarms, blame sensors and fill gaps.
 
     It needs no training data. Each row is judged from the rows before it, and then learnt. NaN
@@ -48,6 +66,8 @@ class Monitor(Freezable):
 
     Attributes
     ----------
+    position_ : int
+        The rows of the stream so far, frozen or not. Events count their rows in the same way.
     n_features_in_, n_samples_seen_ : int
     feature_names_in_ : array of str, if the first input had column names
 
@@ -69,14 +89,14 @@ class Monitor(Freezable):
     (1500, (3,))
     """
 
-    n_features_in_: int
+    _state: Stages
     _events: EventLog
-    _warmup: Array
 
-    n_samples_seen_ = 0
-    _stages: Stages | None = None
+    position_ = 0
     _checked: tuple[object, ...] = ()
+    _takes_missing = True
     _transient = ("_checked",)
+    _summary_shapes: ClassVar[dict[str, str]] = SUMMARY_SHAPES
 
     def __init__(
         self,
@@ -90,12 +110,6 @@ class Monitor(Freezable):
         self.n_components = n_components
         self._check_options()
 
-    def __repr__(self) -> str:
-        return (
-            f"Monitor(false_alarm_rate={self.false_alarm_rate!r}, "
-            f"accept_after={self.accept_after!r}, n_components={self.n_components!r})"
-        )
-
     def update(self, x: Any, *, time: object = None) -> MonitorResult:
         """Judge one row of shape (n_features,), then learn it.
 
@@ -105,8 +119,13 @@ class Monitor(Freezable):
         if hasattr(x, "to_frame") and hasattr(x, "iloc"):
             like, time = (type(x), {"index": x.index, "name": x.name}), time or x.name
         label = "" if time is None else str(time)
-        if self._needs_no_conversion(x):
-            return self._update_array(x, label)
+        if type(x) is np.ndarray and x.ndim == 1 and x.dtype.char in "df" and self._is_ready():
+            self._check_options()
+            row: _Output = self._feed_row(x, time_of=lambda _: label)
+            if self._events.open:
+                self._events.collect(row.events, self.position_)
+            cells = row.cells.astype(x.dtype, copy=False)
+            return MonitorResult(row.stats, row.alarm, cells, row.events)
         whole = self.track(one_row(x), times=[label] if label or like else None)
         return MonitorResult(
             whole._stats[0], whole.alarm[0], whole._cells[:, 0], whole.events, like
@@ -118,30 +137,15 @@ class Monitor(Freezable):
         `times` labels the rows in events: a sequence, or a function of the row's position in X.
         By default it is a DataFrame's index.
         """
-        if self._frozen and self._stages is None:
+        if self._frozen and not self._is_ready():
             return self.decompose(X, times=times)
+        self._check_options()
         rows = Rows(X)
-        time_of = _labeller(X, times, rows.n_rows)
-        self._admit(rows)
-        stats, alarm = np.empty((rows.n_rows, N_STATS)), np.zeros(rows.n_rows, np.bool_)
-        cells = np.empty((N_CELL_RESULTS, rows.n_rows, rows.n_features), rows.dtype)
-        scratch = np.empty((N_CELL_RESULTS, rows.block_rows, rows.n_features))
-        events: list[Event] = []
-        for span, block in rows.blocks(np.dtype(np.float64)):
-            held = self._hold(block, stats[span], cells[:, span]) if self._stages is None else 0
-            if held == len(block):
-                continue
-            rest = slice(span.start + held, span.stop)
-            direct = cells.dtype == np.float64
-            out = cells[:, rest] if direct else scratch[:, : len(block) - held]
-            labels = _shifted(time_of, rest.start)
-            alarm[rest] = self._step(block[held:], labels, stats[rest], out, events)
-            if not direct:
-                cells[:, rest] = out
-        if self.n_samples_seen_:
-            self._events.collect(events, self.n_samples_seen_)
+        out = self._feed(rows, time_of=_labeller(X, times, rows.n_rows), cell_type=rows.dtype)
+        if self._is_ready():
+            self._events.collect(out.events, self.position_)
         like = (type(X), {"index": X.index, "columns": X.columns}) if hasattr(X, "iloc") else None
-        return MonitorResult(stats, alarm, cells, events, like)
+        return MonitorResult(out.stats, out.alarm, out.cells, out.events, like)
 
     def decompose(self, X: Any, *, times: Any = None, follows: bool = True) -> MonitorResult:
         """Judge the rows of X as a frozen monitor would, and change nothing.
@@ -149,26 +153,25 @@ class Monitor(Freezable):
         With `follows=False` they are a stretch of their own, counted from row 0, and not the
         stream's next rows. During warm-up the answer comes from a fit of the rows held so far.
         """
-        if not self.n_samples_seen_:
-            raise InputError("This Monitor has seen no rows yet. Call track() first.")
-        judge = copy.copy(self).freeze()
-        if self._stages is None:
-            judge._stages = self._start(self._warmup[: self.n_samples_seen_])
-        assert judge._stages is not None
-        judge._stages = judge._stages.branch(follows=follows)
-        judge._events = copy.deepcopy(self._events)
+        judge = self._usable()._shallow_copy().freeze()
+        judge._state = judge._state.branch(follows=follows)
+        judge._events = copy.deepcopy(judge._events)
         if not follows:
-            judge.n_samples_seen_, judge._events.open = 0, {}
+            judge.position_, judge._events.open = 0, {}
         return judge.track(X, times=times)
 
-    def _update_array(self, x: Array, label: str) -> MonitorResult:
-        self._check_options()
-        stats, cells = np.empty((1, N_STATS)), np.empty((N_CELL_RESULTS, 1, len(x)))
-        events: list[Event] = []
-        alarm = self._step(x.astype(np.float64)[None], lambda _: label, stats, cells, events)
-        if self._events.open:
-            self._events.collect(events, self.n_samples_seen_)
-        return MonitorResult(stats[0], alarm[0], cells[:, 0].astype(x.dtype, copy=False), events)
+    def set_params(self, **options: Any) -> Self:
+        """Change options. Only a new `n_components` makes the monitor fit itself again."""
+        changed = self.get_params() | options
+        if changed.keys() != self.get_params().keys() or (
+            changed["n_components"] != self.n_components
+        ):
+            return super().set_params(**options)
+        vars(self).update(type(self)(**changed).get_params())
+        return self
+
+    def _is_ready(self) -> bool:
+        return self.warmup_remaining == 0
 
     def _check_options(self) -> None:
         options = (self.false_alarm_rate, self.accept_after, self.n_components)
@@ -180,55 +183,62 @@ class Monitor(Freezable):
             check_count("n_components", self.n_components)
         self._checked = options
 
-    def _needs_no_conversion(self, x: Any) -> bool:
-        """Whether a single row can skip the general checks, which cost more than the step."""
-        return (
-            type(x) is np.ndarray
-            and self._stages is not None
-            and x.dtype.char in "df"
-            and x.shape == (self.n_features_in_,)
-        )
-
-    def _admit(self, rows: Rows) -> None:
-        """Run every check before anything changes."""
-        self._check_options()
-        if rows.dtype.kind == "c":
-            raise InputError("Monitor takes real readings; got complex ones. Use RobustTracker.")
-        if hasattr(self, "n_features_in_"):
-            names = self._events.names
-            rows.check_columns(self.n_features_in_, names, "Monitor")
-            return
-        if (self.n_components or 0) >= rows.n_features:
+    def _check_stream(self, n_features: int, dtype: np.dtype) -> None:
+        if (self.n_components or 0) >= n_features:
             raise InputError(
                 f"The rank (n_components={self.n_components}) must be below the number of "
-                f"sensors, {rows.n_features}. Choose a smaller rank, or none."
+                f"sensors, {n_features}. Choose a smaller rank, or none."
             )
-        if rows.n_rows:
-            self.n_features_in_ = rows.n_features
-            self._warmup = np.zeros((WARMUP_ROWS, rows.n_features))
-            self._events = EventLog(rows.names)
-            if rows.names is not None:
-                self.feature_names_in_ = np.array(rows.names, dtype=object)
+
+    def _working_dtype(self, dtype: np.dtype) -> np.dtype:
+        return np.dtype(np.float64)
+
+    def _warmup_rows(self, n_features: int) -> int:
+        return WARMUP_ROWS
+
+    def _new_output(self, n_rows: int, n_features: int, dtype: np.dtype, **context: Any) -> _Output:
+        cells = np.empty((N_CELL_RESULTS, n_rows, n_features), context.get("cell_type", dtype))
+        stats, alarm = np.empty((n_rows, N_STATS)), np.zeros(n_rows, np.bool_)
+        return _Output(stats, alarm, cells, [], context.get("time_of", lambda _: ""))
 
     def _policy(self, learning: bool) -> tuple[float, int, bool]:
         # Counters must not overflow if a caller means "never" by a huge number.
         return float(self.false_alarm_rate), min(int(self.accept_after), 1 << 50), learning
 
-    def _hold(self, X: Array, stats: Array, cells: Array) -> int:
-        """Keep the rows that belong to the warm-up, filled forward; return their number."""
+    def _hold(self, X: Array, output: _Output) -> None:
+        """Warm-up rows get no score, and are filled forward."""
+        assert self._warmup is not None
         first = self.n_samples_seen_
-        held = min(len(X), WARMUP_ROWS - first)
-        so_far = self._warmup[: first + held]
-        so_far[first:] = np.where(np.abs(X[:held]) <= LARGEST_READING, X[:held], np.nan)
+        so_far = _finite(self._warmup[: first + len(X)])
         reading = np.where(np.isnan(so_far), 0, np.arange(len(so_far))[:, None])
         last_reading = np.maximum.accumulate(reading, axis=0)[first:]
-        stats[:held] = cells[:, :held] = np.nan
-        cells[FILLED, :held] = cells[CLEANED, :held] = np.take_along_axis(so_far, last_reading, 0)
-        self.n_samples_seen_ += held
-        if len(so_far) == WARMUP_ROWS:
-            self._stages = self._start(so_far)
-            del self._warmup
-        return held
+        output.stats[:] = output.cells[:] = np.nan
+        output.cells[FILLED:] = np.take_along_axis(so_far, last_reading, 0)
+        self.position_ = first + len(X)
+
+    def _end_warmup(self, rows: Array) -> None:
+        super()._end_warmup(_finite(rows))
+        self._events = EventLog(names_of(self))
+
+    def _advance(self, X: Array, output: _Output, learn: bool) -> None:
+        direct = output.cells.dtype == np.float64
+        cells = output.cells if direct else np.empty(output.cells.shape)
+        output.alarm[:] = self._step(X, output.time_of, output.stats, cells, output.events)
+        if not direct:
+            output.cells[:] = cells
+
+    def _summary(self) -> dict[str, Any]:
+        events = {"position": self.position_, "open_events": self._events.summary()}
+        return summarize(self._state) | events
+
+    def _rebuild(self, summary: dict[str, Any]) -> None:
+        rows = lesson(summary)
+        self._end_warmup(rows[:WARMUP_ROWS])
+        rest = self._new_output(len(rows) - WARMUP_ROWS, rows.shape[1], rows.dtype)
+        self._state.step(rows[WARMUP_ROWS:], self._policy(True), rest.stats, rest.cells)
+        restore_habits(self._state, summary)
+        self.position_ = int(summary["position"])
+        self._events.reopen(summary["open_events"])
 
     def _start(self, rows: Array) -> Stages:
         n = self.n_features_in_
@@ -243,8 +253,7 @@ class Monitor(Freezable):
         self, X: Array, time_of: TimeOf, stats: Array, cells: Array, ended: list[Event]
     ) -> Array:
         """Fill `stats` and `cells` for rows past the warm-up, and return their alarms."""
-        stages, policy = self._stages, self._policy(not self._frozen)
-        assert stages is not None
+        stages, policy = self._state, self._policy(not self._frozen)
         usable, stuck = np.empty(X.shape), np.empty(X.shape, np.bool_)
         n_dropped = screen(stages.repeats, X, policy[1], policy[2], usable, stuck)
         stages.step(usable, policy, stats, cells)
@@ -254,7 +263,7 @@ class Monitor(Freezable):
             infinite = np.abs(X) > LARGEST_READING
             blame[infinite], stats[infinite.any(axis=1), SCORE] = _INFINITE_BLAME, _INFINITE_SCORE
         alarm: Array = stats[:, SCORE] > stats[:, THRESHOLD]
-        block = Judged(self.n_samples_seen_, time_of, X, stats, blame, expected)
+        block = Judged(self.position_, time_of, X, stats, blame, expected)
         ended += self._events.add(block, alarm)
         if n_dropped:
             foremost = np.maximum(blame.max(axis=1, keepdims=True) + 1, _STUCK_BLAME)
@@ -263,7 +272,7 @@ class Monitor(Freezable):
             for column in np.flatnonzero(stuck.any(axis=0)).tolist():
                 ended += self._events.add(block, stuck[:, column], column)
             alarm |= stuck.any(axis=1)
-        self.n_samples_seen_ += len(X)
+        self.position_ += len(X)
         return alarm
 
 
@@ -280,5 +289,5 @@ def _labeller(X: Any, times: Any, n_rows: int) -> TimeOf:
     return lambda row: str(label(row))
 
 
-def _shifted(time_of: TimeOf, offset: int) -> TimeOf:
-    return lambda row: time_of(offset + row)
+def _finite(rows: Array) -> Array:
+    return np.where(np.abs(rows) <= LARGEST_READING, rows, np.nan)

@@ -23,7 +23,7 @@ from driftspan.monitor._gaussian import (
     refresh_interval,
     sampled,
 )
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
 _MEMORY = 300.0
 _SUSPECT = 6.0**2
@@ -36,7 +36,7 @@ _ROWS_PER_SAMPLE = 3.0
 _CLOCK = np.dtype([(name, "i8") for name in ("rows", "refreshed", "last_gap")])
 
 
-@storable("monitor.Peers")
+@snapshot_part
 class Peers(NamedTuple):
     """A Gaussian with a short memory that learns each row at once."""
 

@@ -14,7 +14,7 @@ from driftspan._types import Array
 from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.linalg import cholesky, cholesky_solve
 from driftspan.monitor._peers import ATTENTION_ROWS
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
 # An anchor is what was known at a reading: the reading, the peers' opinion, and fast and slow
 # averages of the reading and of its residual from that opinion.
@@ -33,7 +33,7 @@ _SPIKE = 6.5  # Mean absolute errors, which is 5 deviations of a Gaussian.
 _CLOCK = np.dtype([(name, "i8") for name in ("rows", "trained", "solved", "last_gap")])
 
 
-@storable("monitor.Repairer")
+@snapshot_part
 class Repairer(NamedTuple):
     """The last axis of every array but the clock is the sensor."""
 

@@ -21,7 +21,7 @@ from driftspan.monitor._peers import consult_peers, new_peers
 from driftspan.monitor._repair import forget_readings, new_repairer, repair
 from driftspan.monitor._result import BLAME, CLEANED, EXPECTED, FILLED, N_CELL_RESULTS, RESIDUAL
 from driftspan.monitor._stuck import new_repeats
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
 if TYPE_CHECKING:
     from driftspan.trackers import TrackResult
@@ -80,7 +80,7 @@ class Stages(ABC):
         self._judge(rows, policy, stats, cells)
 
 
-@storable("monitor.NarrowStages")
+@snapshot_part
 class NarrowStages(Stages):
     """Full covariance matrices: O(n²) a row."""
 
@@ -93,7 +93,7 @@ class NarrowStages(Stages):
         consult_peers(self.peers, X, policy[2], cells[RESIDUAL])
 
 
-@storable("monitor.WideStages")
+@snapshot_part
 class WideStages(Stages):
     """A tracked subspace, and one variance per sensor for what it leaves over: O(n × rank)."""
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
 _SHORTEST_RUN = 30
 _TIMES_LONGEST = 4
@@ -17,7 +17,7 @@ _MEMORY = 100_000
 LARGEST_READING = 1e150
 
 
-@storable("monitor.Repeats")
+@snapshot_part
 class Repeats(NamedTuple):
     """Per sensor: its last reading, how often that has come in a row, and its habits."""
 

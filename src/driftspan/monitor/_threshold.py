@@ -7,7 +7,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import nonallocating
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
 # Bins are even in asinh(score / _FINE), because a wide table's scores crowd around zero.
 _N_BINS = 1024
@@ -31,7 +31,7 @@ _TALLY = np.dtype(
 )
 
 
-@storable("monitor.Threshold")
+@snapshot_part
 class Threshold(NamedTuple):
     """`tally` holds the moments of quiet scores, and the threshold `level` in force for `rate`."""
 

@@ -8,10 +8,11 @@ import zipfile
 from typing import Any
 
 from driftspan.state._record import Record
-from driftspan.state.format1 import _trackers
+from driftspan.state.format1 import _monitor, _trackers
 from driftspan.state.format1._dump import Dump, Translator, decode
 
 _TRANSLATORS: dict[str, Translator] = {
+    **_monitor.TRANSLATORS,
     **_trackers.TRANSLATORS,
 }
 
