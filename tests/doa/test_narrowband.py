@@ -175,7 +175,7 @@ def test_another_tracker_can_supply_the_subspace(make):
     scene, given = make_crossing(interferer_db=10), make()
     result = DirectionTracker(scene.array, 2, tracker=given).track(scene.snapshots)
     assert scene.share_found(result.angles_deg) > 0.8
-    assert not hasattr(given, "n_samples_seen_")
+    assert not given.n_samples_seen_
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,18 @@
+import doctest
 import pickle
 
 import numpy as np
 import pytest
 
 import driftspan as ds
-from driftspan.doa import CircularArray, DirectionTracker, LinearArray, SensorArray, WidebandTracker
+from driftspan.doa import (
+    CircularArray,
+    DirectionTracker,
+    LinearArray,
+    SensorArray,
+    WidebandTracker,
+    _tracker,
+)
 from tests.doa.signals import RATE, SQUARE, circle, line, snapshots, sound
 
 CASES = {
@@ -72,3 +80,16 @@ def test_a_frozen_model_keeps_its_directions(case):
     assert model.n_samples_seen_ == len(X)
     after = model.unfreeze().track(np.vstack([elsewhere] * 3)).angles_deg[-1]
     assert np.ptp(after[~np.isnan(after)]) == pytest.approx(140, abs=5)
+
+
+def test_changed_options_keep_the_sources():
+    Z = snapshots(line(8), [60, 120])
+    model = DirectionTracker(LinearArray(8), 2)
+    before = model.track(Z).angles_deg[-1]
+    after = model.set_params(half_life=100, smoothing=True).track(Z[:50]).angles_deg
+    assert np.abs(after[10:] - before).max() < 2
+    assert model.set_params(n_sources=1).track(Z).angles_deg.shape == (400, 1)
+
+
+def test_the_docstring_example_runs():
+    assert doctest.testmod(_tracker) == (0, 4)

@@ -6,6 +6,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.errors import InputError, check_count, check_number
+from driftspan.model import Model
 from driftspan.state import storable
 
 MAX_SENSORS = 1024
@@ -14,7 +15,7 @@ _TOLERANCE = 0.01
 
 
 @storable("doa.SensorArray")
-class SensorArray:
+class SensorArray(Model):
     """Sensors at any positions.
 
     Directions are azimuths, counter-clockwise from +x, in [0, 360). If the sensors lie on a line
@@ -50,6 +51,19 @@ class SensorArray:
         self.is_line = bool(extents[1] <= _TOLERANCE * extents[0])
         axis = axes[0] if (level[-1] - level[0]) @ axes[0] >= 0 else -axes[0]
         self._axis_rad = float(np.arctan2(axis[1], axis[0]))
+
+    @property
+    def positions_m(self) -> Array | None:
+        return self.positions if self.in_metres else None
+
+    @property
+    def positions_wavelengths(self) -> Array | None:
+        return None if self.in_metres else self.positions
+
+    @property
+    def n_channels(self) -> int:
+        """The fewest channels that the data can have."""
+        return self.n_sensors if self.channels is None else int(self.channels.max()) + 1
 
     @property
     def n_sensors(self) -> int:
@@ -143,11 +157,18 @@ class SensorArray:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SensorArray) and all(
-            np.array_equal(value, vars(other)[name]) for name, value in vars(self).items()
+            np.array_equal(getattr(self, name), getattr(other, name))
+            for name in ("in_metres", "positions", "channels", "gains")
         )
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.n_sensors} sensors>"
+
+    def _summary(self) -> dict[str, Any]:
+        return {}
+
+    def _rebuild(self, summary: dict[str, Any]) -> None:
+        """The options say everything."""
 
     def _distances(self) -> Array:
         return np.asarray(np.linalg.norm(self.positions[:, None] - self.positions, axis=2))
@@ -171,6 +192,7 @@ class LinearArray(SensorArray):
     ) -> None:
         if spacing_m is None and spacing_wavelengths is None:
             spacing_wavelengths = 0.5
+        self.spacing_m, self.spacing_wavelengths = spacing_m, spacing_wavelengths
         shape = np.arange(check_count("n_sensors", n_sensors, 2))
         positions = _scaled(shape, "spacing", spacing_m, spacing_wavelengths)
         super().__init__(**positions, channels=channels, gains=gains)
@@ -189,6 +211,7 @@ class CircularArray(SensorArray):
         channels: Any = None,
         gains: Any = None,
     ) -> None:
+        self.radius_m, self.radius_wavelengths = radius_m, radius_wavelengths
         angles = np.linspace(0, 2 * np.pi, check_count("n_sensors", n_sensors, 3), endpoint=False)
         shape = np.column_stack([np.cos(angles), np.sin(angles)])
         positions = _scaled(shape, "radius", radius_m, radius_wavelengths)

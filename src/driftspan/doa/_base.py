@@ -1,28 +1,30 @@
 """The options and results that the narrowband and the wideband tracker share."""
 
-import copy
-from typing import Any
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from driftspan._rows import Rows
 from driftspan._types import Array
 from driftspan.doa._arrays import SensorArray
-from driftspan.doa._readout import to_degrees
-from driftspan.doa._result import Directions
-from driftspan.doa._step import MODEL_FIT, REJECTED
+from driftspan.doa._readout import to_degrees, to_places
 from driftspan.errors import InputError, check_number
-from driftspan.state import Freezable
+from driftspan.model import StreamModel
 
 MAX_SOURCES = 32
 _DEFAULT_MAX_SOURCES = 6
+
+OutputT = TypeVar("OutputT")
 
 
 class AliasingWarning(UserWarning):
     """The sensors are over half a wavelength apart, so different directions can look alike."""
 
 
-class DirectionModel(Freezable):
+class DirectionModel(StreamModel[OutputT]):
     _line_scale: float
+    _takes_missing = True
+    _other_kind_advice: ClassVar[str]
 
     def __init__(
         self,
@@ -46,7 +48,6 @@ class DirectionModel(Freezable):
             raise InputError(f"{most} sources were asked for; the limit is {MAX_SOURCES}.")
         self.wave_speed_m_s = check_number("wave_speed_m_s", wave_speed_m_s, 0, np.inf)
         self.compass = bool(compass)
-        self.n_samples_seen_ = 0
 
     @property
     def convention(self) -> str:
@@ -57,15 +58,24 @@ class DirectionModel(Freezable):
             return "degrees from broadside, positive towards the last sensor"
         return "degrees counter-clockwise from +x"
 
+    def _admit(self, rows: Rows, *, reset: bool = False) -> np.dtype:
+        self.array.check_channels(rows.n_features)
+        if (rows.dtype.kind == "c") != self._takes_complex:
+            raise InputError(self._other_kind_advice)
+        if self.array.channels is None:
+            return super()._admit(rows)
+        rows.names = None  # The array picks its columns by number, out of any number of them.
+        return self._working_dtype(rows.dtype)
+
+    def _working_dtype(self, dtype: np.dtype) -> np.dtype:
+        return np.dtype(complex if self._takes_complex else float)
+
     def _angles(self, places: Array) -> Array:
-        angles = to_degrees(places, self._line_scale)
+        angles = self._own_angles(places)
         return self.array.compass_deg(angles) if self.compass else angles
 
-    def _result(self, out: Array, times_s: Array | None = None) -> Directions:
-        width = out.shape[-1] // 2 - 1
-        angles, strengths = self._angles(out[..., :width]), out[..., width : 2 * width]
-        return Directions(angles, strengths, out.T[REJECTED] > 0, out.T[MODEL_FIT], times_s)
+    def _own_angles(self, places: Array) -> Array:
+        return to_degrees(places, self._line_scale)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # joblib and Dask unpickle arrays as read-only, and the kernels write in place.
-        vars(self).update(copy.deepcopy(state))
+    def _places(self, own_angles_deg: Array) -> Array:
+        return to_places(own_angles_deg, self._line_scale)

@@ -56,6 +56,11 @@ def to_degrees(places: Array, line_scale: float) -> Array:
     return np.asarray(np.degrees(np.arcsin(np.minimum(np.maximum(sines, -1), 1))))
 
 
+def to_places(angles_deg: Array, line_scale: float) -> Array:
+    """The inverse of `to_degrees`."""
+    return line_scale * np.sin(np.radians(angles_deg)) if line_scale else angles_deg / 360
+
+
 def _orthonormal(array: SensorArray, components: Any) -> Array:
     basis = np.atleast_2d(np.asarray(components, complex))
     if basis.shape[1:] != (array.n_sensors,) or not np.isfinite(basis).all():
@@ -73,8 +78,8 @@ def wrapped(difference: float) -> float:
 
 
 @nonallocating
-def solve_shift(basis: Array, rank: int, shift: Array, turns: Array, places: Array) -> None:
-    """Least-squares ESPRIT on the first `rank` orthonormal rows; `shift`, `turns` are scratch."""
+def solve_shift(basis: Array, rank: int, shift: Array, rotations: Array, places: Array) -> None:
+    """Least-squares ESPRIT on the first `rank` orthonormal rows, with two scratch matrices."""
     last, slack = basis.shape[1] - 1, 1.0
     for k in range(rank):
         slack -= abs2(basis[k, last])
@@ -91,7 +96,7 @@ def solve_shift(basis: Array, rank: int, shift: Array, turns: Array, places: Arr
         for row in range(rank):
             shift[row, column] += np.conj(basis[row, last]) * along
     for size in range(rank, 2, -1):
-        _deflate(shift, size, turns)
+        _deflate(shift, size, rotations)
     if rank > 1:
         shift[0, 0], shift[1, 1] = _corner_eigenvalues(shift, 1)
     for k in range(rank):
@@ -110,7 +115,7 @@ def _corner_eigenvalues(matrix: Array, last: int) -> tuple[complex, complex]:
 
 
 @nonallocating
-def _deflate(matrix: Array, size: int, turns: Array) -> None:
+def _deflate(matrix: Array, size: int, rotations: Array) -> None:
     """Shifted QR steps on the leading block, until its last diagonal entry is an eigenvalue."""
     last = size - 1
     for _ in range(_QR_STEPS):
@@ -128,14 +133,14 @@ def _deflate(matrix: Array, size: int, turns: Array) -> None:
                 cosine, sine = 1 + 0j, 0j
                 if norm > 0:
                     cosine, sine = matrix[p, p] * (1 / norm), matrix[q, p] * (1 / norm)
-                turns[p, q], turns[q, p] = cosine, sine
+                rotations[p, q], rotations[q, p] = cosine, sine
                 for m in range(p, size):
                     top, bottom = matrix[p, m], matrix[q, m]
                     matrix[p, m] = np.conj(cosine) * top + np.conj(sine) * bottom
                     matrix[q, m] = cosine * bottom - sine * top
         for p in range(last):
             for q in range(p + 1, size):
-                cosine, sine = turns[p, q], turns[q, p]
+                cosine, sine = rotations[p, q], rotations[q, p]
                 for m in range(size):
                     left, right = matrix[m, p], matrix[m, q]
                     matrix[m, p] = left * cosine + right * sine
@@ -145,24 +150,25 @@ def _deflate(matrix: Array, size: int, turns: Array) -> None:
 
 
 @nonallocating
-def scan_subspace(basis: Array, rank: int, grid: Array, scan: Array) -> None:
-    """scan[0] = ‖P a‖² for each steering vector a; the other two rows of `scan` are scratch.
+def scan_subspace(basis: Array, rank: int, grid: Array, inside: Array, overlaps: Array) -> None:
+    """inside = ‖P a‖² for each steering vector a.
 
-    `grid` has shape (2, n_sensors, n_places): real and imaginary parts apart, for speed.
+    `grid`, (2, n_sensors, n_places), and the scratch `overlaps`, (2, n_places), have their real
+    and imaginary parts apart, for speed.
     """
-    n_places = grid.shape[2]
+    n_places, reals, imags = grid.shape[2], overlaps[0], overlaps[1]
     for g in range(n_places):
-        scan[0, g] = 0
+        inside[g] = 0
     for k in range(rank):
         for g in range(n_places):
-            scan[1, g] = scan[2, g] = 0
+            reals[g] = imags[g] = 0
         for j in range(basis.shape[1]):
             real, imag = basis[k, j].real, basis[k, j].imag
             for g in range(n_places):
-                scan[1, g] += real * grid[0, j, g] + imag * grid[1, j, g]
-                scan[2, g] += real * grid[1, j, g] - imag * grid[0, j, g]
+                reals[g] += real * grid[0, j, g] + imag * grid[1, j, g]
+                imags[g] += real * grid[1, j, g] - imag * grid[0, j, g]
         for g in range(n_places):
-            scan[0, g] += scan[1, g] ** 2 + scan[2, g] ** 2
+            inside[g] += reals[g] ** 2 + imags[g] ** 2
 
 
 @nonallocating

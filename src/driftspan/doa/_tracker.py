@@ -2,13 +2,12 @@
 
 import copy
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy.special import gammaincinv
 
 from driftspan._matrices import polar, random_basis
-from driftspan._rows import Rows, one_row
 from driftspan._types import Array
 from driftspan.doa import _step, _tracks
 from driftspan.doa._arrays import SensorArray
@@ -27,7 +26,7 @@ _NO_BASES = np.empty((0, 0, 0), complex)
 
 
 @storable("doa.DirectionTracker")
-class DirectionTracker(DirectionModel):
+class DirectionTracker(DirectionModel[Directions]):
     """Follow the directions of narrowband sources, and ignore intermittent interferers.
 
     Parameters
@@ -58,11 +57,24 @@ class DirectionTracker(DirectionModel):
 
     Examples
     --------
+    >>> from driftspan.doa import make_crossing
     >>> scene = make_crossing()
     >>> result = DirectionTracker(scene.array, n_sources=2).track(scene.snapshots)
     >>> result.angles_deg.shape
     (1010, 2)
     """
+
+    _takes_complex = True
+    _other_kind_advice = (
+        "Expected complex snapshots; got real values, which cannot tell left from right. "
+        "For sound use WidebandTracker."
+    )
+    _transient = ("_options",)
+    _summary_shapes: ClassVar[dict[str, str]] = _tracks.TRACK_SHAPES | {
+        "covariance": "size size",
+        "components": "rank size",
+    }
+    _state: _step.State
 
     def __init__(
         self,
@@ -83,6 +95,7 @@ class DirectionTracker(DirectionModel):
         super().__init__(array, n_sources, max_sources, wave_speed_m_s, compass)
         self.half_life = check_number("half_life", half_life, 2, 1e9, "[]")
         self.tracker = _checked_copy(tracker, array, self.n_sources)
+        self._subspace_tracker = copy.deepcopy(self.tracker)
         self.method = check_choice("method", method, ("auto", "esprit", "music"))
         self.smoothing = smoothing
         self.reject_interferers = bool(reject_interferers)
@@ -94,7 +107,8 @@ class DirectionTracker(DirectionModel):
             else wave_speed_m_s / check_number("carrier_hz", carrier_hz, 0, np.inf)
         )
         self._line_scale = self._choose_line_scale()
-        self._state = self._new_state()
+        self._options = self._new_options()
+        self._begin(array.n_channels, np.dtype(complex))
         if (gap := array.smallest_gap / self._wavelength) > 0.505:
             warnings.warn(
                 f"The nearest sensors are {gap:.2f} wavelengths apart. Above 0.5, different "
@@ -105,34 +119,19 @@ class DirectionTracker(DirectionModel):
 
     def track(self, Z: Any) -> Directions:
         """Learn each complex snapshot of Z, (n_snapshots, n_channels), and give the directions."""
-        rows = Rows(Z)
-        self.array.check_channels(rows.n_features)
-        if rows.dtype.kind != "c":
-            raise InputError(
-                "Expected complex snapshots; got real values, which cannot tell left from right. "
-                "For sound use WidebandTracker."
-            )
-        out = np.empty((rows.n_rows, 2 * self.n_columns + 2))
-        for span, block in rows.blocks(np.dtype(complex)):
-            self._run(block, out[span])
-        return self._result(out)
+        return self._feed(Z)
 
     def update(self, z: Any) -> Directions:
         """The same for one snapshot, of shape (n_channels,)."""
-        is_plain = type(z) is np.ndarray and z.ndim == 1 and z.dtype.kind == "c"
-        if not is_plain:
-            return self.track(one_row(z))[0]
-        self.array.check_channels(len(z))
-        out = np.empty((1, 2 * self.n_columns + 2))
-        self._run(z.astype(complex)[None], out)
-        return self._result(out[0])
+        result: Directions = self._feed_row(z)
+        return result
 
     @property
     def components_(self) -> Array:
         """The sources' subspace without the interferers, (n_sources, n_sensors of a subarray)."""
         state = self._state
-        basis = state.basis[: int(state.running[_step.RANK])]
-        matches = state.tracks[state.tracks[:, _tracks.COLUMN] >= 0, _tracks.MATCH].astype(int)
+        basis = state.basis[: state.running["rank"].item()]
+        matches = state.tracks["match"][state.tracks["column"] >= 0]
         steering = state.steering[matches[matches >= 0], : basis.shape[1]]
         return polar(steering @ basis.conj().T @ basis) if len(steering) else basis[:0]
 
@@ -150,20 +149,41 @@ class DirectionTracker(DirectionModel):
         """The number of columns in the results."""
         return self.n_sources or len(self._state.basis)
 
-    def _run(self, block: Array, out: Array) -> None:
+    def _new_output(
+        self, n_rows: int, n_features: int, dtype: np.dtype, **context: Any
+    ) -> Directions:
+        return Directions(*self._new_rows(n_rows))
+
+    def _new_rows(self, n_rows: int) -> _step.Output:
+        shape = n_rows, self.n_columns
+        return _step.Output(
+            np.empty(shape), np.empty(shape), np.empty(n_rows, bool), np.empty(n_rows)
+        )
+
+    def _advance(self, X: Array, output: Directions, learn: bool) -> None:
+        places = np.empty_like(output.angles_deg)
+        self._run(
+            X, _step.Output(places, output.strength_db, output.rejected, output.model_fit), learn
+        )
+        output.angles_deg[:] = self._angles(places)
+
+    def _advance_row(self, x: Array, learn: bool, **context: Any) -> Directions:
+        places, strength_db, rejected, model_fit = out = self._new_rows(1)
+        self._run(x[None], out, learn)
+        return Directions(self._angles(places[0]), strength_db[0], rejected[0], model_fit[0])
+
+    def _run(self, block: Array, out: _step.Output, learn: bool) -> None:
         if self.array.channels is not None:
             block = block.take(self.array.channels, axis=1)
         if self.array.gains is not None:
             with np.errstate(invalid="ignore"):
                 block = block / self.array.gains
-        learn = not self._frozen
-        if self.tracker is None or not learn:
-            _step.run(self._state, block, _NO_BASES, learn, out)
+        if self._subspace_tracker is None or not learn:
+            _step.run(self._options, self._state, block, _NO_BASES, learn, out)
         else:
-            self._run_tracker(self.tracker, block, out)
-        self.n_samples_seen_ += learn * len(block)
+            self._run_tracker(self._subspace_tracker, block, out)
 
-    def _run_tracker(self, tracker: "Tracker", block: Array, out: Array) -> None:
+    def _run_tracker(self, tracker: "Tracker", block: Array, out: _step.Output) -> None:
         bases = np.zeros((len(block), *self._state.basis.shape), complex)
         rejected = np.zeros(len(block), bool)
         for row in np.flatnonzero(np.isfinite(block).all(axis=1)):
@@ -174,8 +194,49 @@ class DirectionTracker(DirectionModel):
                 rejected[row] = result.sparse.all()
         # Not every tracker takes missing cells, so a snapshot that has one is passed over.
         block = np.where(np.isnan(block).any(axis=1, keepdims=True), 0, block)
-        _step.run(self._state, block, bases, True, out)
-        out[rejected, _step.REJECTED] = True
+        _step.run(self._options, self._state, block, bases, True, out)
+        out.rejected[rejected] = True
+
+    def _summary(self) -> dict[str, Any]:
+        state, running = self._state, self._state.running[0]
+        weight = float(running["weights"])
+        return _tracks.describe_tracks(state.tracks, self._own_angles) | {
+            "covariance": state.covariance.conj() / (weight or 1),
+            "weight": weight,
+            "n_snapshots": weight**2 / float(running["squared_weights"] or 1),
+            "components": state.basis[: running["rank"]],
+            "noise_power": float(np.exp(running["log_noise"])),
+            "usual_energy": float(np.exp(running["log_energy"])),
+            "usual_off_share": float(np.exp(running["log_off_share"])),
+            "tracker": self._subspace_tracker,
+        }
+
+    def _rebuild(self, summary: dict[str, Any]) -> None:
+        state, running = self._state, self._state.running[0]
+        if self.tracker is not None and repr(summary["tracker"]) == repr(self.tracker):
+            self._subspace_tracker = summary["tracker"]
+        running["n_learnt"] = self.n_samples_seen_
+        running["log_noise"] = np.log(summary["noise_power"])
+        running["log_energy"] = np.log(summary["usual_energy"])
+        running["log_off_share"] = np.log(summary["usual_off_share"])
+        if self.n_samples_seen_ and summary["covariance"].shape == state.covariance.shape:
+            self._rebuild_subspace(summary)
+        _tracks.restore_tracks(state.tracks, summary, self._places, self.n_columns)
+        matches = state.tracks["match"]
+        matches[matches >= len(state.steering)] = -1
+        found = self._steering(self._own_angles(state.tracks["smoothed"][matches >= 0]))
+        state.steering[: len(found)], running["n_found"] = found, len(found)
+
+    def _rebuild_subspace(self, summary: dict[str, Any]) -> None:
+        state, running = self._state, self._state.running[0]
+        state.covariance[:] = summary["weight"] * summary["covariance"].conj()
+        running["weights"] = summary["weight"]
+        running["squared_weights"] = summary["weight"] ** 2 / (summary["n_snapshots"] or 1)
+        components = summary["components"][: len(state.basis)]
+        off = np.eye(len(state.covariance)) - components.T @ components.conj()
+        spare = np.linalg.eigh(off @ summary["covariance"] @ off + off)[1].T[::-1]
+        state.basis[:] = np.vstack([components, spare])[: len(state.basis)]
+        running["rank"] = len(components)
 
     def _steering(self, angles_deg: Array) -> Array:
         elevation = 0.0 if self.array.is_line else self.elevation_deg
@@ -221,7 +282,18 @@ class DirectionTracker(DirectionModel):
             rank = self.tracker.n_components
         return min(rank, size - 1)
 
-    def _new_state(self) -> _step.State:
+    def _start(self, rows: Array) -> _step.State:
+        size = self._subarray_size()
+        rank = self._rank(size)
+        return _step.State(
+            running=np.zeros(1, _step.RUNNING),
+            covariance=np.zeros((size, size), complex),
+            basis=random_basis(np.random.default_rng(0), rank, size, np.dtype(complex)),
+            steering=np.zeros((rank, self.array.n_sensors), complex),
+            tracks=_tracks.new_tracks(rank + (self.n_sources or rank) + 1),
+        )
+
+    def _new_options(self) -> _step.Options:
         array, size = self.array, self._subarray_size()
         rank, aperture = self._rank(size), array.aperture / self._wavelength
         beamwidth = min((self._line_scale or 1 / (2 * np.pi)) / (aperture + 0.5), 0.25)
@@ -242,20 +314,19 @@ class DirectionTracker(DirectionModel):
             east, north, west = array.advances([0, 90, 180], self.elevation_deg)
             up = (east + west) / 2
             phases = np.array([east - up, north - up, up])
-        keep = 0.5 ** (1 / self.half_life)
-        settings = [keep, 1 / (1 - keep), beamwidth, self.n_sources or 0]
-        return _step.State(
-            settings=np.array([*settings, self.reject_interferers, array.is_line], float),
-            running=np.zeros(8),
-            covariance=np.zeros((size, size), complex),
-            basis=random_basis(np.random.default_rng(0), rank, size, np.dtype(complex)),
-            steering=np.zeros((rank, array.n_sensors), complex),
-            tracks=_tracks.new_tracks(rank + (self.n_sources or rank) + 1),
+        forgetting = 0.5 ** (1 / self.half_life)
+        n_free = array.n_sensors - np.arange(rank + 1)
+        return _step.Options(
+            forgetting=forgetting,
+            memory=1 / (1 - forgetting),
+            beamwidth=float(beamwidth),
+            n_sources=self.n_sources or 0,
+            is_robust=self.reject_interferers,
+            is_line=array.is_line,
             phases=phases * (2 * np.pi / self._wavelength),
             grid=grid,
-            noise_quantiles=gammaincinv(
-                array.n_sensors - np.arange(rank + 1)[:, None], [0.25, 0.9999]
-            ),
+            usual_residuals=gammaincinv(n_free, _step.NOISE_QUANTILE),
+            extreme_residuals=gammaincinv(n_free, _step.REJECTION_QUANTILE),
         )
 
 

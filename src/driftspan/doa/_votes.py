@@ -7,13 +7,13 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.doa._readout import UNEVEN_LINE_SCALE, highest_peaks
 from driftspan.doa._search import N_CELLS, Search, best_point, cell_of, is_line, locate, refine
-from driftspan.doa._step import MODEL_FIT, REJECTED
+from driftspan.doa._step import Output
 from driftspan.doa._subspace import inner
-from driftspan.doa._tracks import COLUMN, MATCH, POWER, SEEN_AT, assign_columns, follow
+from driftspan.doa._tracks import assign_columns, follow
 from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.running import step_quantile, update_covariance
 from driftspan.kernels.wide import abs2, project
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
 # Entries of `Pool.settings` and of `Pool.running`.
 KEEP, N_SOURCES, N_UNALIASED = range(3)
@@ -30,7 +30,7 @@ _PROOF_FRAMES = 6.0
 _LEAST_SHARE_IF_COUNTED, _LEAST_SHARE = 0.1, 0.02
 
 
-@storable("doa.Pool")
+@snapshot_part
 class Pool(NamedTuple):
     settings: Array
     running: Array
@@ -57,9 +57,9 @@ class _Scratch(NamedTuple):
 
 
 @kernel
-def run(pool: Pool, search: Search, spectra: Array, learn: bool, out: Array) -> None:
+def run(pool: Pool, search: Search, spectra: Array, learn: bool, out: Output) -> None:
     """Step through frames of shape (n_bins, n_sensors)."""
-    n_sensors, n_peaks = spectra.shape[2], out.shape[1] // 2
+    n_sensors, n_peaks = spectra.shape[2], out.places.shape[1] + 1
     scratch = _Scratch(
         np.empty(n_sensors, np.complex128),
         np.empty(n_sensors, np.complex128),
@@ -73,7 +73,9 @@ def run(pool: Pool, search: Search, spectra: Array, learn: bool, out: Array) -> 
         np.empty(n_peaks),
     )
     for frame in range(len(spectra)):
-        _step(pool, search, scratch, spectra[frame], learn, out[frame])
+        _step(pool, search, scratch, spectra[frame], learn)
+        out.model_fit[frame] = _write(pool, search, out.places[frame], out.strength_db[frame])
+        out.rejected[frame] = np.isnan(out.model_fit[frame])
 
 
 @kernel
@@ -86,9 +88,7 @@ def _bell(width: float) -> Array:
 
 
 @nonallocating
-def _step(
-    pool: Pool, search: Search, scratch: _Scratch, frame: Array, learn: bool, out: Array
-) -> None:
+def _step(pool: Pool, search: Search, scratch: _Scratch, frame: Array, learn: bool) -> None:
     strongest = 1e-300
     for cell in range(N_CELLS):
         strongest = max(strongest, pool.unaliased[cell])
@@ -108,7 +108,6 @@ def _step(
     _pool_votes(pool, scratch, is_line(search), learn)
     if learn:
         _update_tracks(pool, search, scratch)
-    _write(pool, search, out)
 
 
 @nonallocating
@@ -257,32 +256,31 @@ def _update_tracks(pool: Pool, search: Search, scratch: _Scratch) -> None:
     beamwidth = 0.56 * UNEVEN_LINE_SCALE if is_line(search) else 40 / 360
     follow(tracks, scratch.places, count, beamwidth, 1 / (1 - pool.settings[KEEP]))
     for t in range(len(tracks)):
-        if tracks[t, MATCH] >= 0:
-            tracks[t, POWER] = scratch.heights[int(tracks[t, MATCH])]
+        if tracks[t].match >= 0:
+            tracks[t].power = scratch.heights[tracks[t].match]
     assign_columns(tracks, len(scratch.places) - 1, _PROOF_FRAMES, is_count_known)
 
 
 @nonallocating
-def _write(pool: Pool, search: Search, out: Array) -> None:
-    tracks, n_columns, is_silent = pool.tracks, len(out) // 2 - 1, True
-    for column in range(len(out)):
-        out[column] = np.nan
+def _write(pool: Pool, search: Search, places: Array, strength_db: Array) -> float:
+    """Fill one row of the results, and return its model fit; NaN if nothing is heard."""
+    tracks, is_silent = pool.tracks, True
+    for column in range(len(places)):
+        places[column] = strength_db[column] = np.nan
     loudest = 0.0
     for cell in range(N_CELLS):
         loudest = max(loudest, pool.present[WEIGHT, cell])
     for t in range(len(tracks)):
-        column = int(tracks[t, COLUMN])
+        column = tracks[t].column
         if column < 0:
             continue
-        cell = cell_of(search, tracks[t, SEEN_AT])
+        cell = cell_of(search, tracks[t].smoothed)
         now, scatter = pool.present[WEIGHT, cell], np.sqrt(pool.present[SQUARES, cell])
         usual = pool.recent[WEIGHT, cell] * (1 - pool.settings[KEEP]) / (1 - _PRESENT_KEEP)
-        is_heard = now > max(0.1 * usual, 0.05 * loudest, scatter) and tracks[t, MATCH] >= 0
+        is_heard = now > max(0.1 * usual, 0.05 * loudest, scatter) and tracks[t].match >= 0
         if is_heard or pool.settings[N_SOURCES]:
-            out[column] = tracks[t, SEEN_AT]
+            places[column] = tracks[t].smoothed
         if is_heard:
-            out[n_columns + column] = 10 * np.log10(pool.present[LEVEL, cell] * (1 - _PRESENT_KEEP))
+            strength_db[column] = 10 * np.log10(pool.present[LEVEL, cell] * (1 - _PRESENT_KEEP))
             is_silent = False
-    out[REJECTED] = is_silent
-    if not is_silent:
-        out[MODEL_FIT] = pool.running[FIT_SUM] / pool.running[FIT_WEIGHT]
+    return np.nan if is_silent else pool.running[FIT_SUM] / pool.running[FIT_WEIGHT]

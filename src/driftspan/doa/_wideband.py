@@ -1,13 +1,12 @@
 """Directions of wideband sources, such as talkers, from real waveforms."""
 
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from driftspan._rows import Rows
 from driftspan._types import Array
 from driftspan.doa import _votes
 from driftspan.doa._arrays import SensorArray
@@ -15,7 +14,8 @@ from driftspan.doa._base import AliasingWarning, DirectionModel
 from driftspan.doa._readout import UNEVEN_LINE_SCALE, scan_places, to_degrees
 from driftspan.doa._result import Directions
 from driftspan.doa._search import LINE_REACH, N_CELLS, Search, plan_search
-from driftspan.doa._tracks import new_tracks
+from driftspan.doa._step import Output
+from driftspan.doa._tracks import TRACK_SHAPES, describe_tracks, new_tracks, restore_tracks
 from driftspan.errors import InputError, check_number
 from driftspan.state import storable
 
@@ -24,8 +24,15 @@ _SPEECH_HZ = (300.0, 8000.0)
 _MOST_COVARIANCE_VALUES = 20_000_000
 
 
+class _Frames(list[Directions]):
+    """A call's results. Frames do not line up with rows, so every block appends to the one list."""
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self
+
+
 @storable("doa.WidebandTracker")
-class WidebandTracker(DirectionModel):
+class WidebandTracker(DirectionModel[_Frames]):
     """Follow the directions of sounds, with a rank-1 tracker in each frequency bin.
 
     Parameters
@@ -55,7 +62,17 @@ class WidebandTracker(DirectionModel):
     hop_ : the number of samples from one frame to the next.
     """
 
+    _other_kind_advice = "Expected real waveforms; for complex snapshots use DirectionTracker."
     _transient = ("_planned",)
+    _growing = ("_pending",)
+    _summary_shapes: ClassVar[dict[str, str]] = TRACK_SHAPES | {
+        "unfinished_frame": "n_pending n_sensors",
+        "frequencies_hz": "n_bins",
+        "noise_powers": "n_bins",
+        "recent_votes": "3 n_cells",
+        "overall_votes": "3 n_cells",
+    }
+    _state: _votes.Pool
     _planned: Search | None = None
 
     def __init__(
@@ -86,46 +103,33 @@ class WidebandTracker(DirectionModel):
         # With this scale a bin's squared magnitude is its share of the waveform's mean square.
         self._window /= np.sqrt(self.hop_ * np.sum(self._window**2))
         self._bins = self._choose_bins()
-        self._pool = self._new_pool()
+        self._begin(array.n_channels, np.dtype(float))
         self._search()
         self.new_recording()
 
     def track(self, X: Any) -> Directions:
         """Take the next samples, (n_samples, n_channels); give a row for each finished frame."""
-        rows = Rows(X)
-        self.array.check_channels(rows.n_features)
-        if rows.dtype.kind == "c":
-            raise InputError("Expected real waveforms; for complex snapshots use DirectionTracker.")
-        n_frames = max((self._pending.shape[1] + rows.n_rows) // self.hop_ - 1, 0)
-        out, done = np.empty((n_frames, 2 * self.n_columns + 2)), 0
-        for _, block in rows.blocks(rows.dtype):
-            spectra = self._transform(block)
-            part = out[done : done + len(spectra)]
-            _votes.run(self._pool, self._search(), spectra, not self._frozen, part)
-            done += len(spectra)
-        times_s = (self._n_frames + 1 + np.arange(n_frames)) * self.hop_ / self.sample_rate_hz
-        self._n_frames += n_frames
-        self.n_samples_seen_ += rows.n_rows * (not self._frozen)
-        return self._result(out, times_s)
+        parts = [vars(part).values() for part in self._feed(X)]
+        return Directions(*map(np.concatenate, zip(*parts, strict=True)))
 
     def new_recording(self) -> None:
         """Restart the clock and `overall_deg`, and drop an unfinished frame. The tracks stay."""
         self._pending = np.empty((self.array.n_sensors, 0))
         self._n_frames = 0
-        self._pool.total[:] = 0
+        self._state.total[:] = 0
 
     def overall_deg(self) -> Array:
         """The sources' directions over the whole recording, strongest first."""
         places, heights = np.zeros((2, self.n_columns + 1))
         is_known = self.n_sources is not None
-        count = _votes.find_sources(self._pool.total, self._search(), is_known, places, heights)
+        count = _votes.find_sources(self._state.total, self._search(), is_known, places, heights)
         return self._angles(places[: min(count, self.n_columns)])
 
     def spectrum(self, *, overall: bool = False) -> tuple[Array, Array]:
         """Angles in the array's own convention, and the recent or overall votes for each."""
         places = scan_places(self.array.is_line, N_CELLS)
         real = np.abs(places) <= (self._line_scale or 1)
-        votes = self._pool.total if overall else self._pool.recent
+        votes = self._state.total if overall else self._state.recent
         return to_degrees(places[real], self._line_scale), votes[_votes.WEIGHT, real]
 
     @property
@@ -136,6 +140,47 @@ class WidebandTracker(DirectionModel):
     @property
     def _frequencies_hz(self) -> Array:
         return np.arange(*self._bins) * self.sample_rate_hz / (2 * self.hop_)
+
+    def _new_output(self, n_rows: int, n_features: int, dtype: np.dtype, **context: Any) -> _Frames:
+        return _Frames([] if n_rows else [Directions(*self._new_rows(0), np.empty(0))])
+
+    def _advance(self, X: Array, output: _Frames, learn: bool) -> None:
+        spectra = self._transform(X)
+        out = self._new_rows(len(spectra))
+        _votes.run(self._state, self._search(), spectra, learn, out)
+        times_s = (self._n_frames + 1 + np.arange(len(spectra))) * self.hop_ / self.sample_rate_hz
+        self._n_frames += len(spectra)
+        output.append(
+            Directions(
+                self._angles(out.places), out.strength_db, out.rejected, out.model_fit, times_s
+            )
+        )
+
+    def _new_rows(self, n_rows: int) -> Output:
+        shape = n_rows, self.n_columns
+        return Output(np.empty(shape), np.empty(shape), np.empty(n_rows, bool), np.empty(n_rows))
+
+    def _summary(self) -> dict[str, Any]:
+        pool = self._state
+        return describe_tracks(pool.tracks, self._own_angles) | {
+            "time_s": self._n_frames * self.hop_ / self.sample_rate_hz,
+            "unfinished_frame": self._pending.T,
+            "frequencies_hz": self._frequencies_hz,
+            "noise_powers": pool.floors / self.array.n_sensors,
+            "recent_votes": pool.recent,
+            "overall_votes": pool.total,
+        }
+
+    def _rebuild(self, summary: dict[str, Any]) -> None:
+        pool = self._state
+        self._n_frames = round(summary["time_s"] * self.sample_rate_hz / self.hop_)
+        self._pending = summary["unfinished_frame"].T.copy()
+        pool.floors[:] = self.array.n_sensors * np.interp(
+            self._frequencies_hz, summary["frequencies_hz"], summary["noise_powers"]
+        )
+        pool.recent[:], pool.total[:] = summary["recent_votes"], summary["overall_votes"]
+        pool.unaliased[:] = pool.recent[_votes.WEIGHT]
+        restore_tracks(pool.tracks, summary, self._places, self.n_columns)
 
     def _search(self) -> Search:
         if self._planned is None:
@@ -152,7 +197,7 @@ class WidebandTracker(DirectionModel):
         n_frames = max(samples.shape[1] // self.hop_ - 1, 0)
         self._pending = samples[:, n_frames * self.hop_ :].copy()
         if not n_frames:
-            return np.empty((0, *self._pool.covariances.shape[:2]), complex)
+            return np.empty((0, *self._state.covariances.shape[:2]), complex)
         frames = sliding_window_view(samples, 2 * self.hop_, axis=1)[:, :: self.hop_]
         with np.errstate(invalid="ignore"):
             spectra = fft.rfft(frames * self._window)[:, :, slice(*self._bins)].transpose(1, 2, 0)
@@ -196,7 +241,7 @@ class WidebandTracker(DirectionModel):
             )
         return first, stop
 
-    def _new_pool(self) -> _votes.Pool:
+    def _start(self, rows: Array) -> _votes.Pool:
         frequencies, n_sensors = self._frequencies_hz, self.array.n_sensors
         keep = 0.5 ** (self.hop_ / self.sample_rate_hz / self.half_life_s)
         n_unaliased = np.sum(frequencies <= self.aliasing_limit_hz_)

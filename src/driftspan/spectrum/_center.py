@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from driftspan._rows import Rows, one_row
+from driftspan._rows import Rows
 from driftspan._types import Array
 from driftspan.errors import InputError, check_number
+from driftspan.model import StreamModel
 from driftspan.spectrum import _layout as layout
-from driftspan.spectrum._receivers import SUSPECT
+from driftspan.spectrum._receivers import MEMORY, SUSPECT, fit_geometry
 from driftspan.spectrum._step import MOST_UNCERTAINTY_DB, step_slots
-from driftspan.state import Freezable, storable
+from driftspan.state import storable
 
 _IDLE_RING = 64
 _MOST_RECEIVERS = 10_000
@@ -52,8 +53,25 @@ class FusionResult:
         return FusionResult(*(getattr(self, field.name)[slots] for field in fields(self)))
 
 
+@dataclass(frozen=True)
+class _Slots:
+    """What the caller says of each slot, and room for its results."""
+
+    idle: Array
+    known_db: Array
+    numbers: Array
+    forged: Array
+
+    def __getitem__(self, slots: Any) -> "_Slots":
+        return _Slots(*(part[slots] for part in vars(self).values()))
+
+    def result(self) -> FusionResult:
+        power, uncertainty, exponent, busy, decided, score = self.numbers.T
+        return FusionResult(power, uncertainty, exponent, busy > 0, decided > 0, score, self.forged)
+
+
 @storable("spectrum.FusionCenter")
-class FusionCenter(Freezable):
+class FusionCenter(StreamModel["_Slots"]):
     """Fuse receivers' power reports into a transmitter's power, and busy or idle.
 
     A report is `power + 10 · exponent · log10(reference distance / distance)` in dB, plus that
@@ -73,6 +91,12 @@ class FusionCenter(Freezable):
         The share of idle slots that may be called busy. It can be changed at any time.
     """
 
+    _takes_missing = True
+    _summary_shapes: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("floor_db", "gain_db", "n_reports", "scatter_db", "honest_share", "calibrated_gain_db"),
+        "n_features",
+    ) | {"idle_reports": "n_idle n_features"}
+
     def __init__(
         self,
         distances_m: ArrayLike,
@@ -88,8 +112,10 @@ class FusionCenter(Freezable):
         )
         self.path_loss_exponent, self.noise_floor_db = path_loss_exponent, noise_floor_db
         self.false_alarm_rate = check_number("false_alarm_rate", false_alarm_rate, 0, 0.5)
-        self.n_features_in_, self.n_samples_seen_ = len(self.distances_m), 0
+        self._begin(len(self.distances_m), np.dtype(float))
 
+    def _start(self, rows: Array) -> layout.FusionState:
+        path_loss_exponent, noise_floor_db = self.path_loss_exponent, self.noise_floor_db
         scalars = np.zeros(1, layout.SCALARS)
         scalars[["given_exponent", "given_floor", "intercept", "exponent"]] = np.nan
         scalars[["intercept_variance", "shadowing"]] = np.inf
@@ -105,7 +131,7 @@ class FusionCenter(Freezable):
         receivers[layout.PATH] = 10 * np.log10(self.reference_distance_m / self.distances_m)
         receivers[layout.AGREEMENT] = 1
         idle_reports = np.full((_IDLE_RING, self.n_features_in_), np.nan)
-        self._state = layout.FusionState(receivers, idle_reports, scalars)
+        return layout.FusionState(receivers, idle_reports, scalars)
 
     def track(
         self, Y: Any, *, idle: ArrayLike = False, known_power_db: ArrayLike = np.nan
@@ -115,15 +141,16 @@ class FusionCenter(Freezable):
         `idle` declares slots in which the transmitter is known to be off, and `known_power_db`
         (NaN elsewhere) those in which its power is known. Each is one value or one per slot.
         """
-        return self._run(Y, idle, known_power_db, learn=not self._frozen)
+        return self._feed(Y, idle=idle, known_db=known_power_db).result()
 
     def update(self, y: Any, *, idle: bool = False) -> FusionResult:
         """Judge and learn one slot's reports."""
-        return self.track(one_row(y), idle=idle)[0]
+        slot: _Slots = self._feed_row(y, idle=idle, known_db=np.nan)
+        return slot.result()
 
     def decompose(self, Y: Any) -> FusionResult:
         """Judge slots, and learn nothing."""
-        return self._run(Y, False, np.nan, learn=False)
+        return self._judge(Y, idle=False, known_db=np.nan).result()
 
     def calibrate(self, Y: Any, power_db: float) -> Self:
         """Learn slots of a known power, which removes the error from the mean shadowing."""
@@ -159,43 +186,83 @@ class FusionCenter(Freezable):
             and not scalars["intercept_variance"] <= MOST_UNCERTAINTY_DB**2
         )
 
-    def _run(self, Y: Any, idle: ArrayLike, known_db: ArrayLike, learn: bool) -> FusionResult:
-        rows = Rows(Y)
+    def _admit(self, rows: Rows, *, reset: bool = False) -> np.dtype:
         if rows.n_features != self.n_features_in_ or rows.dtype.kind == "c":
             raise InputError(
                 f"Expected real reports from {self.n_features_in_} receivers, one for each "
                 f"distance; got {rows.n_features} columns of {rows.dtype}."
             )
-        rows.check_columns(
-            self.n_features_in_, getattr(self, "feature_names_in_", None), "FusionCenter"
-        )
+        return super()._admit(rows)
+
+    def _new_output(self, n_rows: int, n_features: int, dtype: np.dtype, **context: Any) -> _Slots:
+        check_number("false_alarm_rate", self.false_alarm_rate, 0, 0.5)
+        idle, known_db = np.empty(n_rows, bool), np.empty(n_rows)
         try:
-            idle = np.array(np.broadcast_to(idle, rows.n_rows), bool)
-            known_db = np.array(np.broadcast_to(known_db, rows.n_rows), float)
+            idle[:], known_db[:] = context["idle"], context["known_db"]
         except ValueError as error:
             raise InputError(
-                f"idle and known_power_db take one value, or one for each of {rows.n_rows} slots."
+                f"idle and known_power_db take one value, or one for each of {n_rows} slots."
             ) from error
-        rate = check_number("false_alarm_rate", self.false_alarm_rate, 0, 0.5)
-        thresholds = _student_quantiles(self.n_features_in_, rate)
-        slots = np.empty((rows.n_rows, layout.N_SLOT_COLUMNS))
-        forged = np.empty((rows.n_rows, rows.n_features), bool)
-        for span, block in rows.blocks(np.dtype(float)):
-            step_slots(
-                self._state,
-                block,
-                idle[span],
-                known_db[span],
-                thresholds,
-                slots[span],
-                forged[span],
-                learn,
+        numbers = np.empty((n_rows, layout.N_SLOT_COLUMNS))
+        return _Slots(idle, known_db, numbers, np.empty((n_rows, n_features), bool))
+
+    def _advance(self, X: Array, output: _Slots, learn: bool) -> None:
+        thresholds = _student_quantiles(self.n_features_in_, self.false_alarm_rate)
+        step_slots(
+            self._state,
+            X,
+            output.idle,
+            output.known_db,
+            thresholds,
+            output.numbers,
+            output.forged,
+            learn,
+        )
+
+    def _summary(self) -> dict[str, Any]:
+        receivers, scalars = self._state.receivers, self._state.scalars[0]
+        with np.errstate(divide="ignore"):
+            floor, gain, calibrated = 10 * np.log10(
+                receivers[[layout.FLOOR, layout.GAIN, layout.CALIBRATED_GAIN]]
             )
-        if learn and not self.n_samples_seen_:
-            rows.record_names(self)
-        self.n_samples_seen_ += rows.n_rows * learn
-        power, uncertainty, exponent, busy, decided, score = slots.T
-        return FusionResult(power, uncertainty, exponent, busy > 0, decided > 0, score, forged)
+        n_idle = int(scalars["idle_slots"])
+        latest = np.arange(max(n_idle - _IDLE_RING, 0), n_idle) % _IDLE_RING
+        scatter = np.sqrt(scalars["noise_variance"]) if scalars["noise_slots"] else np.nan
+        return {
+            "floor_db": floor,
+            "gain_db": gain,
+            "n_reports": receivers[layout.COUNT],
+            "scatter_db": np.full(len(gain), scatter),
+            "honest_share": receivers[layout.AGREEMENT],
+            "calibrated_gain_db": np.where(
+                np.isfinite(calibrated), calibrated - scalars["calibration"], np.nan
+            ),
+            "calibration_weight": float(scalars["calibration_weight"]),
+            "idle_reports": self._state.idle_reports[latest],
+        }
+
+    def _rebuild(self, summary: dict[str, Any]) -> None:
+        receivers, scalars = self._state.receivers, self._state.scalars[0]
+        receivers[layout.FLOOR] = 10 ** (summary["floor_db"] / 10)
+        receivers[layout.GAIN] = gains = 10 ** (summary["gain_db"] / 10)
+        receivers[layout.COUNT] = receivers[layout.REPORTS] = summary["n_reports"]
+        receivers[layout.PRECISION] = np.nan_to_num(summary["n_reports"] / gains**2)
+        receivers[layout.AGREEMENT] = summary["honest_share"]
+        if summary["calibration_weight"]:
+            scalars["calibration"] = offset = np.nanmedian(
+                summary["gain_db"] - summary["calibrated_gain_db"]
+            )
+            receivers[layout.CALIBRATED_GAIN] = np.nan_to_num(
+                10 ** ((summary["calibrated_gain_db"] + offset) / 10)
+            )
+            scalars["calibration_weight"] = summary["calibration_weight"]
+        if np.isfinite(summary["scatter_db"]).any():
+            scalars["noise_variance"] = np.nanmean(summary["scatter_db"] ** 2)
+            scalars["noise_slots"] = min(self.n_samples_seen_, MEMORY)
+        idle = summary["idle_reports"][-_IDLE_RING:]
+        self._state.idle_reports[: len(idle)], scalars["idle_slots"] = idle, len(idle)
+        if summary["n_reports"].any():
+            fit_geometry(self._state)
 
 
 @lru_cache(maxsize=8)

@@ -10,7 +10,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel, nonallocating
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
 # Rows of `receivers`.
 (
@@ -59,7 +59,7 @@ SCALARS = np.dtype(
 )
 
 
-@storable("spectrum.FusionState")
+@snapshot_part
 class FusionState(NamedTuple):
     receivers: Array  # (N_RECEIVER_ROWS, n_receivers)
     idle_reports: Array  # (slots, n_receivers), a ring of the latest slots declared idle
