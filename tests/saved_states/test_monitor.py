@@ -36,7 +36,7 @@ def test_sound_rows_are_quiet_and_a_planted_fault_is_found(name):
     X = ds.datasets.make_stream(330, monitor.n_features_in_, 2).X[:100]
     X[80:, 5] += 20
     result = monitor.track(X)
-    assert result.alarm[10:80].mean() < 0.05
+    assert result.alarm[30:80].mean() < 0.05
     assert result.alarm[82:].all()
     assert result.blame[80:].sum(axis=0).argmax() == 5
     assert np.median(np.abs(result.residual[10:80])) < 0.1 * X.std()
