@@ -69,4 +69,4 @@ def test_cells_are_the_means_of_their_pixels(n_channels, cell_px):
     shrink(frame.reshape(33, -1), cell_px, cells, grid.stride, 0, grid.n_rows)
     whole = np.pad(frame, ((0, -33 % cell_px), (0, -47 % cell_px), (0, 0)), "edge")
     blocks = whole.reshape(grid.n_rows, cell_px, grid.n_columns, cell_px, n_channels)
-    assert np.allclose(grid.inner(cells), blocks.mean(axis=(1, 3)).transpose(2, 0, 1))
+    assert np.allclose(grid.images(cells), blocks.mean(axis=(1, 3)).transpose(2, 0, 1))

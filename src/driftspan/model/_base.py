@@ -65,7 +65,11 @@ class Model(ABC):
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def __sklearn_clone__(self) -> Self:
-        return type(self)(**copy.deepcopy(self.get_params(deep=False)))
+        options = {
+            name: value.__sklearn_clone__() if isinstance(value, Model) else copy.deepcopy(value)
+            for name, value in self.get_params(deep=False).items()
+        }
+        return type(self)(**options)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # joblib and Dask unpickle arrays as read-only, and the kernels write in place.

@@ -8,13 +8,13 @@ from driftspan._matrices import polar
 from driftspan._types import Array
 from driftspan.kernels.linalg import aligning_rotation
 from driftspan.sensing._sweep import Sweep, selection, strongest_columns
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 from driftspan.trackers import GROUSE, Tracker
 
 _DEPENDENT = 1e-10
 
 
-@storable("sensing.TrackedDesign")
+@snapshot_part
 class TrackedDesign:
     """The paper's two designs: random measurements, or the estimate and random ones beside it."""
 
@@ -56,6 +56,13 @@ class TrackedDesign:
             self.tracker.update(estimate + (y - sensing @ estimate) @ sensing)
         return estimate
 
+    def summary(self) -> dict[str, Any]:
+        return {"tracker": self.tracker, "question": self.pending, "generator": self.rng}
+
+    def rebuild(self, summary: dict[str, Any]) -> None:
+        self.tracker, self.rng = summary["tracker"], summary["generator"]
+        self.pending = summary["question"]
+
     def _basis(self) -> Array:
         """Orthonormal rows; GROUSE's own are, which saves a decomposition."""
         tracker = self.tracker
@@ -82,7 +89,7 @@ class TrackedDesign:
         return candidates[rows]
 
 
-@storable("sensing.SweepDesign")
+@snapshot_part
 class SweepDesign:
     """A sweep whose cells are the features, the `allowed` ones, or independent `candidates`."""
 
@@ -90,9 +97,8 @@ class SweepDesign:
         self, sweep: Sweep, n_features: int, allowed: Array | None, candidates: Array | None
     ) -> None:
         self.sweep, self.n_features = sweep, n_features
-        self.allowed, self.candidates = allowed, candidates
-        self.recovery = None if candidates is None else np.linalg.pinv(candidates).T
-        self.rotation = np.eye(sweep.rank)
+        self.allowed, self.rotation = allowed, np.eye(sweep.rank)
+        self._use_candidates(candidates)
 
     def components(self) -> Array:
         components: Array = self.rotation @ polar(self._as_features(self.sweep.basis))
@@ -115,6 +121,19 @@ class SweepDesign:
                 after, before = (polar(self._as_features(b)) for b in (self.sweep.basis, before))
                 self.rotation = self.rotation @ aligning_rotation(after, before)
         return self._as_features(estimate)
+
+    def summary(self) -> dict[str, Any]:
+        own = {"rotation": self.rotation, "cells": self.candidates, "generator": self.sweep.rng}
+        return self.sweep.summary() | own
+
+    def rebuild(self, summary: dict[str, Any]) -> None:
+        self.sweep.rebuild(summary)
+        self.rotation, self.sweep.rng = summary["rotation"], summary["generator"]
+        self._use_candidates(summary["cells"])
+
+    def _use_candidates(self, candidates: Array | None) -> None:
+        self.candidates = candidates
+        self.recovery = None if candidates is None else np.linalg.pinv(candidates).T
 
     def _as_features(self, cells: Array) -> Array:
         if self.recovery is not None:

@@ -1,6 +1,6 @@
 """The ask/tell loop, and the checks of its options."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import linalg
@@ -8,10 +8,11 @@ from scipy import linalg
 from driftspan._rows import Rows, one_row
 from driftspan._types import Array
 from driftspan.errors import InputError, check_choice, check_count
+from driftspan.model import OnlineModel
 from driftspan.sensing._bounds import check_sizes
 from driftspan.sensing._designs import SweepDesign, TrackedDesign
 from driftspan.sensing._sweep import Sweep
-from driftspan.state import Freezable, storable
+from driftspan.state import storable
 from driftspan.trackers import GROUSE, Tracker
 
 DESIGNS = ("sweep", "entries", "adaptive", "random")
@@ -21,7 +22,7 @@ _DEPENDENT = 1e-10
 
 
 @storable("sensing.ActiveSensor")
-class ActiveSensor(Freezable):
+class ActiveSensor(OnlineModel):
     """Learns a stream's subspace from a few measurements per sample, which it chooses itself.
 
     Call `A = sensor.ask()`, measure `y = A @ x`, and pass that to `sensor.tell(y)`. The data is
@@ -51,6 +52,14 @@ class ActiveSensor(Freezable):
     n_samples_seen_ : int
     """
 
+    _summary_shapes: ClassVar[dict[str, str]] = {
+        "basis": "rank n_cells",
+        "cells": "n_cells n_features",
+        "question": "n_measurements n_features",
+        "error_covariances": "n_groups rank rank",
+        **dict.fromkeys(["decoder", "covariance", "rotation"], "rank rank"),
+    }
+
     def __init__(
         self,
         n_features: int,
@@ -67,7 +76,6 @@ class ActiveSensor(Freezable):
         self.n_features, self.n_components = int(n_features), int(n_components)
         self.n_measurements = int(n_measurements)
         self.design = check_choice("design", design, DESIGNS)
-        self.n_samples_seen_ = 0
         self._asked = False
         if random_state is not None:
             check_count("random_state", random_state, 0)
@@ -79,6 +87,8 @@ class ActiveSensor(Freezable):
             allowed = self._checked_allowed(allowed)
         if candidates is not None:
             candidates = self._checked_candidates(candidates)
+        self.allowed, self.candidates = allowed, candidates
+        self.tracker, self.random_state = tracker, random_state
 
         self._design: SweepDesign | TrackedDesign
         if design in ("adaptive", "random"):
@@ -121,6 +131,18 @@ class ActiveSensor(Freezable):
         self._asked = False
         self.n_samples_seen_ += not self._frozen
         return estimate
+
+    def _summary(self) -> dict[str, Any]:
+        return {"asked": self._asked} | self._design.summary()
+
+    def _rebuild(self, summary: dict[str, Any]) -> None:
+        sizes = "rank", "n_features", "n_measurements"
+        lengths = self.n_components, self.n_features, self.n_measurements
+        self._check_shapes(summary, dict(zip(sizes, lengths, strict=True)))
+        self._asked = summary["asked"]
+        self._design.rebuild(summary)
+        if self.tracker is not None:
+            self.tracker = summary["tracker"]
 
     def _checked_answer(self, y: Any) -> Array:
         if not (type(y) is np.ndarray and y.dtype == float and y.ndim == 1 and y.flags.carray):
@@ -191,14 +213,7 @@ class ActiveSensor(Freezable):
                 f"tracker must be a tracker of rank {self.n_components}, such as "
                 f"baselines.PETRELS({self.n_components}); got {tracker!r}."
             )
-        if not hasattr(tracker, "n_features_in_"):
-            tracker._check_options(self.n_features)
-            if tracker._warmup_rows(self.n_features):
-                raise InputError(
-                    f"{tracker!r} needs whole rows to start from. Fit it to some first, or use "
-                    "GROUSE, PETRELS or GRASTA with no warm-up."
-                )
-            tracker._begin(self.n_features, np.dtype(float))
+        tracker.start_blind(self.n_features)
         if tracker.components_.shape != (self.n_components, self.n_features) or (
             np.iscomplexobj(tracker.components_)
         ):

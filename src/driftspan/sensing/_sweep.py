@@ -1,23 +1,27 @@
 """The sweeping designs: `rank` anchor measurements, and single cells in turn."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
 from driftspan._matrices import polar, random_basis
 from driftspan._types import Array
 from driftspan.sensing._sweep_step import FIRST_DRIFT, SCALARS, SweepState, step
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
-_FIRST_DOUBT = 1e10
+_PRIOR_VARIANCE = 1e10
 # Anchors stay for at least this many sweeps per component, and half a sweep more.
 _EPOCH = 1.2
 _LEAST_REVIEW_INTERVAL = 8
 _WORTHWHILE_GAIN, _CAUTION = 1.3, 3
 # An anchor direction is blind if it carries this share of what some cell leaves unexplained.
 _BLIND_SHARE, _NEGLIGIBLE = 1e-3, 1e-6
+_SUMMARY_ARRAYS = ("basis", "error_covariances", "decoder", "covariance")
+_SUMMARY_SCALARS = ("drift", "amplification", "n_learnt", "group")
 
 
-@storable("sensing.Sweep")
+@snapshot_part
 class Sweep:
     """Learns each cell as a linear function of the anchors.
 
@@ -50,14 +54,33 @@ class Sweep:
 
     def is_due(self) -> bool:
         """Whether it is time for `review`."""
-        return bool(self.state.scalars["clock"][0] >= self.review_at)
+        return bool(self.state.scalars["n_learnt"][0] >= self.review_at)
 
     def review(self) -> None:
         """Replace the anchors if they miss part of the subspace, or pick up needless noise."""
         scalars = self.state.scalars[0]
-        self.review_at = int(scalars["clock"]) + max(self.n_groups, _LEAST_REVIEW_INTERVAL)
+        self.review_at = int(scalars["n_learnt"]) + max(self.n_groups, _LEAST_REVIEW_INTERVAL)
         if not self._replace_blind_anchors():
             self._improve_anchors()
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "anchors": self.anchors,
+            **{name: getattr(self.state, name) for name in _SUMMARY_ARRAYS},
+            **{name: self.state.scalars[name].item() for name in _SUMMARY_SCALARS},
+        }
+
+    def rebuild(self, summary: dict[str, Any]) -> None:
+        """Take over the filters of a summary whose shapes have been checked."""
+        scalars = self.state.scalars
+        self.anchors[:] = summary["anchors"].reshape(self.anchors.shape)
+        for name in _SUMMARY_ARRAYS:
+            getattr(self.state, name)[:] = summary[name]
+        for name in _SUMMARY_SCALARS:
+            scalars[name] = summary[name]
+        scalars["n_averaged"] = self.anchored_at = summary["n_learnt"]
+        self.state.visited_at[:] += summary["n_learnt"]
+        self.review_at += summary["n_learnt"]
 
     def _restart(self, cells: Array) -> None:
         """Forget everything, and anchor on these cells or on random dense rows."""
@@ -71,14 +94,15 @@ class Sweep:
             basis=basis,
             trend=np.zeros_like(basis),
             unexplained=np.zeros(self.n_cells),
-            doubts=np.tile(_FIRST_DOUBT * np.eye(rank), (n_groups, 1, 1)),
+            error_covariances=np.tile(_PRIOR_VARIANCE * np.eye(rank), (n_groups, 1, 1)),
             visited_at=np.arange(-n_groups, 0),
             diffusion_at=np.zeros(n_groups),
             decoder=np.eye(rank),
             covariance=np.zeros((rank, rank)),
             anchor_covariance=np.zeros((rank, rank)),
-            scalars=np.array([(FIRST_DRIFT, 0, 0, 0, 0, 0)], SCALARS),
+            scalars=np.zeros(1, SCALARS),
         )
+        self.state.scalars["drift"] = FIRST_DRIFT
         self.anchored_at = 0
         self.review_at = max(n_groups + n_groups // 2, 2 * rank)
 
@@ -103,7 +127,7 @@ class Sweep:
         """Anchor on the estimate, and carry what has been learnt into its coordinates."""
         state, scalars = self.state, self.state.scalars[0]
         # Anchors chosen from a half-learnt estimate would favour its errors, and feed them.
-        age = scalars["clock"] - self.anchored_at
+        age = scalars["n_learnt"] - self.anchored_at
         if age < (_EPOCH * self.rank + 0.5) * self.n_groups - 1 or not state.covariance.any():
             return
         basis = polar(state.basis)
@@ -119,15 +143,17 @@ class Sweep:
         # that noise also biases the regression.
         discount = ((1 + former) / (1 + amplification)) ** _CAUTION
         discount *= np.trace(covariance) / np.trace(state.covariance)
-        doubts = discount * (shrink @ state.doubts @ shrink.T)
-        doubts /= np.maximum(np.abs(doubts).max(axis=(1, 2), keepdims=True) / _FIRST_DOUBT, 1)
-        state.doubts[:] = (doubts + doubts.mT) / 2
+        error_covariances = discount * (shrink @ state.error_covariances @ shrink.T)
+        error_covariances /= np.maximum(
+            np.abs(error_covariances).max(axis=(1, 2), keepdims=True) / _PRIOR_VARIANCE, 1
+        )
+        state.error_covariances[:] = (error_covariances + error_covariances.mT) / 2
         state.basis[:], state.covariance[:] = basis, covariance
         state.decoder[:] = np.linalg.inv(self._view(anchors, basis))
         state.trend[:] = state.unexplained[:] = state.anchor_covariance[:] = 0
         scalars["amplification"], self.anchors = amplification, anchors
         scalars["drift"] = max(scalars["drift"], FIRST_DRIFT)
-        self.anchored_at = int(scalars["clock"])
+        self.anchored_at = int(scalars["n_learnt"])
         self.review_at += 2 * self.rank
 
     def _view(self, anchors: Array, basis: Array) -> Array:

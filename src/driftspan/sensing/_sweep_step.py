@@ -9,7 +9,7 @@ from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.observed import squared_norm
 from driftspan.kernels.running import update_covariance
 from driftspan.kernels.wide import combine, project
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 
 # Drift is the variance that a coefficient gains in one sweep, over that of one reading's noise.
 FIRST_DRIFT, _LEAST_DRIFT, _MOST_DRIFT = 0.03, 1e-5, 100.0
@@ -22,14 +22,14 @@ SCALARS = np.dtype(
         ("drift", np.float64),
         ("diffusion", np.float64),  # the drift summed over time
         ("amplification", np.float64),  # the anchors' noise in a fitted cell, over a cell's own
-        ("clock", np.int64),
+        ("n_learnt", np.int64),
         ("n_averaged", np.int64),  # samples that were not all zero
         ("group", np.int64),  # the next to be read
     ]
 )
 
 
-@storable("sensing.SweepState")
+@snapshot_part
 class SweepState(NamedTuple):
     """One Kalman filter per cell. Cell j is in group j % n_groups.
 
@@ -39,13 +39,20 @@ class SweepState(NamedTuple):
     basis: Array  # (rank, n_cells), not orthonormal
     trend: Array  # what the basis's past corrections still contribute to it
     unexplained: Array  # (n_cells,), recent squared errors beyond what the filter expected
-    doubts: Array  # (n_groups, rank, rank), the error covariances over a reading's noise
-    visited_at: Array  # (n_groups,), the clock at the last reading
+    error_covariances: Array  # (n_groups, rank, rank), over a reading's noise
+    visited_at: Array  # (n_groups,), `n_learnt` at the last reading
     diffusion_at: Array
     decoder: Array  # (rank, rank): coefficients = decoder @ anchor measurements
     covariance: Array  # of the coefficients
     anchor_covariance: Array  # of the anchor measurements, since the anchors were chosen
     scalars: Array
+
+
+class _Scratch(NamedTuple):
+    regressor: Array  # (rank,), like the next two
+    gain: Array
+    shift: Array
+    errors: Array  # one for each reading
 
 
 @kernel
@@ -55,21 +62,26 @@ def step(state: SweepState, y: Array, estimate: Array, learn: bool) -> None:
     coefficients = np.empty(rank)
     project(state.decoder, y[:rank], coefficients)
     if learn:
-        scalars.clock += 1
-        scalars.diffusion += scalars.drift / len(state.doubts)
+        scalars.n_learnt += 1
+        scalars.diffusion += scalars.drift / len(state.error_covariances)
         if squared_norm(y) > 0:
-            _learn(state, y, coefficients, np.empty((4, rank)), np.empty(len(y)))
-        state.visited_at[scalars.group] = scalars.clock
+            _learn(
+                state,
+                y,
+                coefficients,
+                _Scratch(np.empty(rank), np.empty(rank), np.empty(rank), np.empty(len(y))),
+            )
+        state.visited_at[scalars.group] = scalars.n_learnt
         scalars.group = _neediest_group(state)
     combine(coefficients, state.basis, estimate)
 
 
 @nonallocating
-def _learn(state: SweepState, y: Array, coefficients: Array, short: Array, errors: Array) -> None:
+def _learn(state: SweepState, y: Array, coefficients: Array, scratch: _Scratch) -> None:
     basis, trend, scalars = state.basis, state.trend, state.scalars[0]
-    (rank, n_cells), n_groups, group = basis.shape, len(state.doubts), scalars.group
-    doubt, regressor, gain = state.doubts[group], short[0], short[1]
-    errors = errors[: (n_cells - group + n_groups - 1) // n_groups]
+    (rank, n_cells), n_groups, group = basis.shape, len(state.error_covariances), scalars.group
+    uncertainty, regressor, gain = state.error_covariances[group], scratch.regressor, scratch.gain
+    errors = scratch.errors[: (n_cells - group + n_groups - 1) // n_groups]
 
     scalars.n_averaged += 1
     rate = 1 / min(scalars.n_averaged + 1, _COVARIANCE_ROWS_PER_RANK * rank)
@@ -78,7 +90,7 @@ def _learn(state: SweepState, y: Array, coefficients: Array, short: Array, error
     power = 0.0
     for k in range(rank):
         power += state.covariance[k, k] / rank
-        doubt[k, k] += scalars.diffusion - state.diffusion_at[group]
+        uncertainty[k, k] += scalars.diffusion - state.diffusion_at[group]
     state.diffusion_at[group] = scalars.diffusion
     # Noise is taken to be proportional to the signal, which frees the filter of units.
     unit = 1 / np.sqrt(power) if power > 0 else 0.0
@@ -101,7 +113,7 @@ def _learn(state: SweepState, y: Array, coefficients: Array, short: Array, error
     if squared_norm(coefficients) == 0:
         return
     common = scalars.amplification * scalars.drift / n_groups * squared_norm(regressor) / variance
-    _follow_anchors(state, y[:rank], errors, common, coefficients, short[2])
+    _follow_anchors(state, y[:rank], errors, common, coefficients, scratch.shift)
     variance = _predict(state, y, coefficients, unit, regressor, gain, errors)
     for i in range(len(errors)):
         cell, past = group + i * n_groups, 0.0
@@ -110,10 +122,10 @@ def _learn(state: SweepState, y: Array, coefficients: Array, short: Array, error
         for k in range(rank):
             basis[k, cell] += gain[k] * (unit / variance * errors[i])
             trend[k, cell] += gain[k] * (unit / variance * (errors[i] - past))
-    update_covariance(doubt, gain, 1.0, -1 / variance)
+    update_covariance(uncertainty, gain, 1.0, -1 / variance)
     for k in range(rank):
         for m in range(k):
-            doubt[m, k] = doubt[k, m]
+            uncertainty[m, k] = uncertainty[k, m]
 
 
 @nonallocating
@@ -127,10 +139,10 @@ def _predict(
     errors: Array,
 ) -> float:
     """Fill in the last three arrays, and return the errors' expected variance."""
-    rank, group, n_groups = len(gain), state.scalars[0].group, len(state.doubts)
+    rank, group, n_groups = len(gain), state.scalars[0].group, len(state.error_covariances)
     for k in range(rank):
         regressor[k] = unit * coefficients[k]
-    project(state.doubts[group], regressor, gain)
+    project(state.error_covariances[group], regressor, gain)
     for i in range(len(errors)):
         errors[i] = y[rank + i]
         for k in range(rank):
@@ -155,7 +167,11 @@ def _follow_anchors(
     `common` is the share of the errors' variance that it adds in one sample. The gain is that of
     a steady Kalman filter for the decoder's rank² entries.
     """
-    (rank, n_cells), group, n_groups = state.basis.shape, state.scalars[0].group, len(state.doubts)
+    (rank, n_cells), group, n_groups = (
+        state.basis.shape,
+        state.scalars[0].group,
+        len(state.error_covariances),
+    )
     share, energy = rank * np.sqrt(common / len(errors)), 0.0
     for k in range(rank):
         shift[k] = 0.0
@@ -173,14 +189,14 @@ def _follow_anchors(
 
 @nonallocating
 def _neediest_group(state: SweepState) -> int:
-    """The group of highest doubt times waiting time, so that none waits for ever."""
+    """The group of highest error variance times waiting time, so that none waits for ever."""
     scalars, rank = state.scalars[0], len(state.basis)
     best, highest = 0, -1.0
-    for group in range(len(state.doubts)):
-        doubt = rank * (scalars.diffusion - state.diffusion_at[group])
+    for group in range(len(state.error_covariances)):
+        uncertainty = rank * (scalars.diffusion - state.diffusion_at[group])
         for k in range(rank):
-            doubt += abs(state.doubts[group, k, k])
-        need = doubt * (scalars.clock - state.visited_at[group])
+            uncertainty += abs(state.error_covariances[group, k, k])
+        need = uncertainty * (scalars.n_learnt - state.visited_at[group])
         if need > highest:
             best, highest = group, need
     return best

@@ -112,6 +112,18 @@ class Tracker(
             self._feed(rows, block_rows=rows.block_rows)
         return self
 
+    def start_blind(self, n_features: int) -> None:
+        """Give an unused tracker its starting basis, for a caller that has no whole row to show."""
+        if self._dtype is not None:
+            return
+        self._check_stream(n_features, np.dtype(float))
+        if self._warmup_rows(n_features):
+            raise InputError(
+                f"{self!r} needs whole rows to start from. Fit it to some first, or use "
+                "GROUSE, PETRELS or GRASTA with no warm-up."
+            )
+        self._begin(n_features, np.dtype(float))
+
     def transform(self, X: Any) -> Array:
         """The rows' coefficients on `components_`, as robust as the tracker itself."""
         model, rows = self._usable(), Rows(X)

@@ -24,7 +24,7 @@ def split_rows(n_rows: int, n_pixels: int, n_threads: int | None) -> list[tuple[
     return list(pairwise(cuts))
 
 
-def on_bands(job: Callable[[int, int], None], bands: list[tuple[int, int]]) -> None:
+def on_bands(job: Callable[[int, int], object], bands: list[tuple[int, int]]) -> None:
     """Call `job(first, last)` for every band, the first of them on the calling thread."""
     if len(bands) == 1:
         job(*bands[0])

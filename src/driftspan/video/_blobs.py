@@ -1,6 +1,6 @@
 """From a plane of evidence to clean objects: smoothing, closing, and connected runs of cells."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,20 @@ _HOLE_SHARE = 0.3
 _TOP_BITS, _ONE = np.uint64(0x8080808080808080), np.uint64(1)
 
 
+class Scratch(NamedTuple):
+    """Planes of bytes whose content lasts for one call of a kernel."""
+
+    mask: Array
+    dilated: Array
+    spare: Array  # the result of a separable filter's first pass
+
+
 @nonallocating
 def smooth_and_close(
-    evidence: Array, changed: Array, watched: Array, stride: int, scratch: Array, level: Array
+    evidence: Array, changed: Array, watched: Array, stride: int, scratch: Scratch, level: Array
 ) -> None:
     """Set `level` to the evidence, blurred and with its gaps closed."""
-    spare, wide = scratch[0], scratch[1]
+    spare, wide = scratch.spare, scratch.dilated
     _blur(evidence, stride, spare)
     _blur(spare, 1, level)
     repeat_edges(level, stride)

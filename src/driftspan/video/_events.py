@@ -1,12 +1,13 @@
 """Events: stretches of motion, changes of light, and changes of scene."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from driftspan._types import Array
 from driftspan.errors import check_count, check_number
+from driftspan.model import Model
 from driftspan.state import storable
 from driftspan.video._subtractor import BackgroundSubtractor
 
@@ -35,7 +36,7 @@ class Event(NamedTuple):
 
 
 @storable("video.EventFinder")
-class EventFinder:
+class EventFinder(Model):
     """Group a subtractor's frames into events.
 
     Parameters
@@ -92,3 +93,15 @@ class EventFinder:
         ended = [self.ongoing] if self.ongoing and self._n_moving >= self.min_frames else []
         self.ongoing, self._n_moving = None, 0
         return ended
+
+    def _summary(self) -> dict[str, Any]:
+        return {
+            "ongoing": self.ongoing,
+            "n_moving": self._n_moving,
+            "was_moving": self._was_moving,
+            "was_changed": self._was_changed,
+        }
+
+    def _rebuild(self, summary: dict[str, Any]) -> None:
+        self.ongoing, self._n_moving = summary["ongoing"], summary["n_moving"]
+        self._was_moving, self._was_changed = summary["was_moving"], summary["was_changed"]

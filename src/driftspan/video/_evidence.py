@@ -1,5 +1,7 @@
 """How strongly each cell differs from the background, and the noise that this is measured in."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from driftspan._types import Array
@@ -8,10 +10,6 @@ from driftspan.video._bands import CHUNK_ROWS
 from driftspan.video._grid import ON, repeat_edges
 
 f32 = np.float32
-
-# The planes of a comparison. A "z" is a difference in deviations of the cell's noise.
-RATIO, CONTRAST, LUMA_Z, CHROMA_Z, LUMA_UNIT, CHROMA_ERROR = range(6)
-N_PLANES = 6
 
 # Noise is taken to be at least so many grey levels, plus this share of the brightness.
 LUMA_FLOOR, LUMA_SHARE = 1.5, 0.026
@@ -31,13 +29,24 @@ _COVERED_WEIGHT, _COVERED_NOISE_WEIGHT = 0.04, 0.05
 _LEARNING_CLIP_Z, _NOISE_CLIP_Z = 3.0, 4.0
 
 
+class Comparison(NamedTuple):
+    """Planes that set a frame against its background. A "z" is in deviations of a cell's noise."""
+
+    ratio: Array  # of the brightnesses
+    contrast: Array  # the background's brightness, in deviations
+    luma_z: Array
+    chroma_z: Array
+    luma_unit: Array  # the deviation, in grey levels
+    chroma_error: Array  # in grey levels
+
+
 @nonallocating
 def compare(
     cells: Array,
     expected: Array,
     noise: Array,
     leniency: float,
-    out: Array,
+    out: Comparison,
     stride: int,
     first: int,
     last: int,
@@ -49,8 +58,8 @@ def compare(
         blue, green, red = cells[0, at:], cells[middle, at:], cells[final, at:]
         blue0, green0, red0 = expected[0, at:], expected[middle, at:], expected[final, at:]
         luma_noise, chroma_noise = noise[0, at:], noise[1, at:]
-        ratios, contrast, units = out[RATIO, at:], out[CONTRAST, at:], out[LUMA_UNIT, at:]
-        luma_z, chroma_z, errors = out[LUMA_Z, at:], out[CHROMA_Z, at:], out[CHROMA_ERROR, at:]
+        ratios, contrast, units = out.ratio[at:], out.contrast[at:], out.luma_unit[at:]
+        luma_z, chroma_z, errors = out.luma_z[at:], out.chroma_z[at:], out.chroma_error[at:]
         for i in range(min(CHUNK_ROWS, last - row) * stride):
             luma = (blue[i] + red[i]) * f32(0.25) + green[i] * f32(0.5)
             luma0 = (blue0[i] + red0[i]) * f32(0.25) + green0[i] * f32(0.5)
@@ -75,16 +84,21 @@ def compare(
 
 @nonallocating
 def weigh(
-    comparison: Array, expected: Array, shake: float, stride: int, evidence: Array, changed: Array
+    comparison: Comparison,
+    expected: Array,
+    shake: float,
+    stride: int,
+    evidence: Array,
+    changed: Array,
 ) -> None:
     """Turn a comparison into levels: `evidence` discounts shadows, and `changed` does not."""
-    ratios, green = comparison[RATIO], expected[len(expected) // 2]
+    ratios, green = comparison.ratio, expected[len(expected) // 2]
     repeat_edges(ratios, stride)
     here, left, right = ratios[stride:], ratios[stride - 1 :], ratios[stride + 1 :]
-    below, contrast = ratios[2 * stride :], comparison[CONTRAST, stride:]
-    luma_z, chroma_z = comparison[LUMA_Z, stride:], comparison[CHROMA_Z, stride:]
+    below, contrast = ratios[2 * stride :], comparison.contrast[stride:]
+    luma_z, chroma_z = comparison.luma_z[stride:], comparison.chroma_z[stride:]
     west, east, south = green[stride - 1 :], green[stride + 1 :], green[2 * stride :]
-    units, out, any_change = comparison[LUMA_UNIT, stride:], evidence[stride:], changed[stride:]
+    units, out, any_change = comparison.luma_unit[stride:], evidence[stride:], changed[stride:]
     slack, to_level = f32(_SHAKE_ERROR * shake), f32(ON / _THRESHOLD_Z)
     for i in range(len(ratios) - 2 * stride):
         ratio = here[i]
@@ -105,7 +119,7 @@ def weigh(
 
 @nonallocating
 def learn_noise(
-    comparison: Array,
+    comparison: Comparison,
     level: Array,
     stillness: Array,
     rate: float,
@@ -118,9 +132,9 @@ def learn_noise(
     """Update the noise in some rows, and set the weight with which each cell is learnt."""
     for row in range(first, last, CHUNK_ROWS):
         at = (row + 1) * stride
-        luma_z, chroma_z = comparison[LUMA_Z, at:], comparison[CHROMA_Z, at:]
-        ratios, units = comparison[RATIO, at:], comparison[LUMA_UNIT, at:]
-        errors, levels, still = comparison[CHROMA_ERROR, at:], level[at:], stillness[at:]
+        luma_z, chroma_z = comparison.luma_z[at:], comparison.chroma_z[at:]
+        ratios, units = comparison.ratio[at:], comparison.luma_unit[at:]
+        errors, levels, still = comparison.chroma_error[at:], level[at:], stillness[at:]
         luma_noise, chroma_noise, out = noise[0, at:], noise[1, at:], weights[at:]
         for i in range(min(CHUNK_ROWS, last - row) * stride):
             # Restless cover may be leaves or water. Still cover is left for the review to judge.

@@ -68,13 +68,20 @@ class Grid:
         """Zeroed float planes, by default one per channel."""
         return np.zeros((count or self.n_channels, self.size), np.float32)
 
-    def inner(self, planes: Array) -> Array:
-        """A view (n_planes, n_rows, n_columns) without the border."""
-        return planes.reshape(len(planes), -1, self.stride)[:, 1:-1, 1:-1]
+    def images(self, planes: Array) -> Array:
+        """Planes (..., size) as images (..., n_rows, n_columns), without the border."""
+        return planes.reshape(*planes.shape[:-1], -1, self.stride)[..., 1:-1, 1:-1]
+
+    def from_images(self, images: Array, dtype: type = np.float32) -> Array:
+        """The inverse of `images`; the border repeats the edge."""
+        if images.shape[-2:] != (self.n_rows, self.n_columns):
+            raise InputError(f"An image of the shape {images.shape} does not suit the frames.")
+        margins = [(0, 0)] * (images.ndim - 2) + [(1, 1), (1, 1)]
+        return np.pad(images, margins, "edge").reshape(*images.shape[:-2], -1).astype(dtype)
 
     def to_pixels(self, planes: Array) -> Array:
         """An image (height, width, n_planes) in which each pixel has its cell's value."""
-        image = self.inner(planes).transpose(1, 2, 0)
+        image = self.images(planes).transpose(1, 2, 0)
         image = image.repeat(self.cell_px, axis=1).repeat(self.cell_px, axis=0)
         return image[: self.height, : self.width]
 
@@ -84,21 +91,22 @@ class Grid:
 
 
 @kernel
-def shrink(frame: Array, cell_px: int, cells: Array, stride: int, first: int, last: int) -> None:
-    """Average a frame (height, width × channels) into the rows `first` to `last` of `cells`."""
+def shrink(frame: Array, cell_px: int, cells: Array, stride: int, first: int, last: int) -> int:
+    """Average a frame (height, width × channels) into the rows `first` to `last` of `cells`.
+
+    The result means nothing; returning it keeps the compiler from dropping `_fetch`.
+    """
     height, length = frame.shape
     n_channels, n_columns = len(cells), stride - 2
     step = cell_px * n_channels
     tall = np.empty((n_columns + 1) * step, np.uint16)
     square = np.empty(n_columns * step, np.uint16)
     share = np.float32(1 / cell_px**2)
+    fetched = 0
     for row in range(first, last):
         top = row * cell_px
         if (row - first) % _ROWS_FETCHED == 0:
-            # The result lands in the border, which is overwritten later.
-            cells[0, (row + 1) * stride] = _fetch(
-                frame[top : top + _ROWS_FETCHED * cell_px].ravel()
-            )
+            fetched |= _fetch(frame[top : top + _ROWS_FETCHED * cell_px].ravel())
         upper, lower = frame[top], frame[min(top + 1, height - 1)]
         if cell_px == 1:
             for i in range(length):
@@ -131,6 +139,7 @@ def shrink(frame: Array, cell_px: int, cells: Array, stride: int, first: int, la
             out, sums = cells[channel, start:], square[channel:]
             for x in range(n_columns):
                 out[x] = np.float32(sums[np.uint64(x * step)]) * share
+    return fetched
 
 
 @nonallocating

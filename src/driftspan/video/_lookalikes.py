@@ -1,5 +1,7 @@
 """Regions that only look like objects: swaying leaves, and surfaces in another light."""
 
+from typing import Any
+
 import numpy as np
 
 from driftspan._types import Array
@@ -18,38 +20,48 @@ _EXPLAINED_SHARE = 0.7
 # A region whose edges correlate with the background's by this much is the same surface.
 _SAME_EDGES = 0.85
 
+_TALLY = np.dtype(
+    [
+        ("to_next", np.int64),  # cells until the region's next sample
+        ("n_explained", np.int64),
+        ("n_unexplained", np.int64),
+        ("seen", np.float64),  # the frame's squared gradients
+        ("known", np.float64),  # the background's
+        ("cross", np.float64),  # their products
+    ]
+)
+
 
 @kernel
 def drop_lookalikes(
     runs: Array, root: Array, areas: Array, cells: Array, expected: Array, noise: Array, stride: int
 ) -> None:
     """Set to 0 the area of each region that is no object, judged on a sample of its cells."""
-    counts = np.zeros((3, len(runs)), np.int64)
-    to_next, n_explained, n_unexplained = counts[0], counts[1], counts[2]
-    edges = np.zeros((len(runs), 3))
+    tallies = np.zeros(len(runs), _TALLY)
     for run in range(len(runs)):
-        region = root[run]
+        region, tally = root[run], tallies[root[run]]
         if areas[region] == 0:
             continue
-        i = runs[run, 0] + to_next[region]
+        i = runs[run, 0] + tally.to_next
         while i < runs[run, 1]:
-            _add_edges(i, cells, expected, stride, edges[region])
+            _add_edges(i, cells, expected, stride, tally)
             # Most regions are objects, and show it within a few samples.
-            if n_unexplained[region] <= (1 - _EXPLAINED_SHARE) * _SAMPLES:
+            if tally.n_unexplained <= (1 - _EXPLAINED_SHARE) * _SAMPLES:
                 is_explained = _is_displaced(i, cells, expected, noise, stride)
-                n_explained[region] += is_explained
-                n_unexplained[region] += not is_explained
+                tally.n_explained += is_explained
+                tally.n_unexplained += not is_explained
             i += 1 + areas[region] // _SAMPLES
-        to_next[region] = i - runs[run, 1]
+        tally.to_next = i - runs[run, 1]
     for region in range(len(runs)):
-        n_judged = n_explained[region] + n_unexplained[region]
-        is_lit = edges[region, 0] > _SAME_EDGES * np.sqrt(edges[region, 1] * edges[region, 2])
-        if is_lit or n_explained[region] > _EXPLAINED_SHARE * n_judged:
+        tally = tallies[region]
+        n_judged = tally.n_explained + tally.n_unexplained
+        is_lit = tally.cross > _SAME_EDGES * np.sqrt(tally.seen * tally.known)
+        if is_lit or tally.n_explained > _EXPLAINED_SHARE * n_judged:
             areas[region] = 0
 
 
 @nonallocating
-def _add_edges(i: int, cells: Array, expected: Array, stride: int, sums: Array) -> None:
+def _add_edges(i: int, cells: Array, expected: Array, stride: int, tally: Any) -> None:
     """Add to the products of the frame's and the background's relative gradients."""
     for step in (1, stride):
         a, b = i - step, i + step
@@ -58,9 +70,9 @@ def _add_edges(i: int, cells: Array, expected: Array, stride: int, sums: Array) 
         for k in range(len(cells)):
             seen = (cells[k, b] - cells[k, a]) / (cells[k, b] + cells[k, a] + f32(20))
             known = (expected[k, b] - expected[k, a]) / (expected[k, b] + expected[k, a] + f32(20))
-            sums[0] += seen * known
-            sums[1] += seen * seen
-            sums[2] += known * known
+            tally.cross += seen * known
+            tally.seen += seen * seen
+            tally.known += known * known
 
 
 @nonallocating

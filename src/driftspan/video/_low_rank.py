@@ -5,6 +5,8 @@ Coefficients come in the order offset, shift across, shift down, the two learnt 
 each channel's gain less 1.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from driftspan._types import Array
@@ -13,7 +15,7 @@ from driftspan.kernels.regression import Fit, classify, robust_solve
 from driftspan.kernels.wide import combine, weighted_gram
 from driftspan.video._bands import CHUNK_ROWS
 from driftspan.video._blobs import find_runs
-from driftspan.video._evidence import CHROMA_Z, LUMA_FLOOR, LUMA_SHARE, LUMA_UNIT, LUMA_Z
+from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE, Comparison
 from driftspan.video._grid import ON
 
 f32 = np.float32
@@ -32,6 +34,18 @@ _WIDEST_SPREAD = 10
 _RETURN_Z = 3.0
 NO_VALUE = -1e4
 
+# The running second moments of the two learnt images' coefficients.
+ENERGY = np.dtype([(name, np.float64) for name in ("first", "mixed", "second")])
+
+
+class ProbeSystem(NamedTuple):
+    """The regression of a frame on the basis, at the probes and in units of their noise."""
+
+    design: Array
+    values: Array
+    ones: Array
+    ridge: Array
+
 
 @kernel
 def fit_probes(
@@ -42,16 +56,15 @@ def fit_probes(
     previous: Array,
     probes: Array,
     stride: int,
-    design: Array,
-    ridge: Array,
+    system: ProbeSystem,
     fit: Fit,
 ) -> tuple[float, float]:
     """Fit a frame on a few cells outside the last mask, into `fit.coefficients`.
 
     Returns how many times wider than the noise the fit's errors are, and the cells' brightness.
     """
-    rank, n_channels = len(ridge), len(cells)
-    values, n_covered = design[rank], 0
+    design, values, ones, ridge = system
+    rank, n_channels, n_covered = len(ridge), len(cells), 0
     for j in range(len(probes)):
         n_covered += level[probes[j]] >= ON
     trust_mask = 4 * n_covered < 3 * len(probes)
@@ -81,7 +94,7 @@ def fit_probes(
     if n_kept < _STARTING_SHARE * n_usable:
         classify(values, fit.fitted, np.inf, fit.kept)
     gram = np.empty((rank, rank))
-    weighted_gram(design, design[rank + 1], gram, fit.masked)
+    weighted_gram(design, ones, gram, fit.masked)
     deviation = robust_solve(design, gram, ridge, values, _PROBE_NOISE, fit)
     lit = unlit = f32(1)
     for j in range(len(probes)):
@@ -117,10 +130,11 @@ def predict(
 def learning_steps(coefficients: Array, rate: float, energy: Array, steps: Array) -> None:
     """Recursive least squares for the three images, with one small matrix for all cells."""
     a, b = coefficients[FIRST], coefficients[SECOND]
-    energy[0] += rate * (a * a - energy[0])
-    energy[1] += rate * (a * b - energy[1])
-    energy[2] += rate * (b * b - energy[2])
-    aa, ab, bb = energy[0] + _QUIET_ENERGY, energy[1], energy[2] + _QUIET_ENERGY
+    moments = energy[0]
+    moments.first += rate * (a * a - moments.first)
+    moments.mixed += rate * (a * b - moments.mixed)
+    moments.second += rate * (b * b - moments.second)
+    aa, ab, bb = moments.first + _QUIET_ENERGY, moments.mixed, moments.second + _QUIET_ENERGY
     scale = rate / (aa * bb - ab * ab)
     steps[0] = rate / max(1.0, 1 + coefficients[(GAIN + len(coefficients)) // 2])
     steps[1], steps[2] = scale * (bb * a - ab * b), scale * (aa * b - ab * a)
@@ -223,7 +237,7 @@ def absorb(
 def restore(
     cells: Array,
     expected: Array,
-    comparison: Array,
+    comparison: Comparison,
     coefficients: Array,
     mean: Array,
     former: Array,
@@ -231,7 +245,7 @@ def restore(
     buffer: Array,
 ) -> None:
     """Bring back the former background wherever it fits and the present one does not."""
-    luma_z, chroma_z, remembered = comparison[LUMA_Z], comparison[CHROMA_Z], former[0]
+    luma_z, chroma_z, remembered = comparison.luma_z, comparison.chroma_z, former[0]
     for i in range(len(candidates)):
         differs = max(luma_z[i], chroma_z[i]) > f32(_RETURN_Z)
         candidates[i] = ON if differs & (remembered[i] != f32(NO_VALUE)) else 0
@@ -243,6 +257,6 @@ def restore(
                 error, gain = cells[k, i] - expected[k, i], 1 + coefficients[GAIN + k]
                 present = max(present, abs(error))
                 past = max(past, abs(error - gain * (former[k, i] - mean[k, i])))
-            if past < min(_RETURN_Z * comparison[LUMA_UNIT, i], present / 2):
+            if past < min(_RETURN_Z * comparison.luma_unit[i], present / 2):
                 for k in range(len(cells)):
                     mean[k, i], former[k, i] = former[k, i], NO_VALUE

@@ -1,15 +1,15 @@
 """The two kinds of background: the built-in low-rank one, and any tracker."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 from driftspan.video import _low_rank as low_rank
 from driftspan.video._bands import on_bands
-from driftspan.video._evidence import LUMA_UNIT, learn_noise
+from driftspan.video._evidence import learn_noise
 from driftspan.video._grid import Grid, fill_unseen, repeat_edges
 from driftspan.video._review import find_background, note_stillness
 from driftspan.video._workspace import Workspace
@@ -21,13 +21,13 @@ WARM_UP_FRAMES = 25
 _MEAN_RATE, _NOISE_RATE = 0.01, 0.02
 _STARTING_NOISE = 3.0
 _REVIEW_EVERY = 4
-_SWITCH_SHARE, _DOUBT_LEVELS, _MOST_DOUBT, _DOUBT_DECAY = 0.03, 3.0, 1.5, 0.92
+_SWITCH_SHARE, _LENIENCY_LEVELS, _MOST_LENIENCY, _LENIENCY_DECAY = 0.03, 3.0, 1.5, 0.92
 # A settled model learns from this share of the frames, with steps larger to match.
 _LEARNT_SHARE = 1 / 3
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
-@storable("video.LowRankBackground")
+@snapshot_part
 class LowRankBackground:
     """A mean image and two learnt images, fitted to each frame with a gain, offset and shift."""
 
@@ -36,9 +36,9 @@ class LowRankBackground:
         self.absorb_after_s = absorb_after_s
         self.n_frames = 0
         self.images = np.stack([work.cells, grid.planes(), grid.planes()])
-        self.coefficients = np.zeros(len(work.ridge))
-        self.energy = np.zeros(3)
-        self.brightness, self.doubt = 1.0, 0.0
+        self.coefficients = np.zeros(len(work.system.ridge))
+        self.energy = np.zeros(1, low_rank.ENERGY)
+        self.brightness, self.leniency = 1.0, 0.0
         self.noise = grid.planes(2) + np.float32(_STARTING_NOISE)
         self.level = np.zeros(grid.size, np.uint8)
         self.ranked: Array | None = np.zeros((WARM_UP_FRAMES, *work.cells.shape), np.uint8)
@@ -58,15 +58,17 @@ class LowRankBackground:
         probes = grid.probes[self.n_frames % len(grid.probes)]
         work.misfit, work.brightness = low_rank.fit_probes(
             work.cells, self.images, self.noise, self.level, self.coefficients, probes,
-            grid.stride, work.design, work.ridge, work.fit,
+            grid.stride, work.system, work.fit,
         )  # fmt: skip
         coefficients = work.fit.coefficients
         work.shake = math.hypot(coefficients[low_rank.ACROSS], coefficients[low_rank.DOWN])
         # The learnt images only approximate a lamp, so when one switches, judge leniently.
-        work.doubt = _DOUBT_DECAY * self.doubt
+        work.leniency = _LENIENCY_DECAY * self.leniency
         if abs(work.brightness - self.brightness) > _SWITCH_SHARE * self.brightness:
             moved = (coefficients - self.coefficients)[low_rank.FIRST : low_rank.GAIN]
-            work.doubt = max(work.doubt, min(_MOST_DOUBT, math.hypot(*moved) / _DOUBT_LEVELS))
+            work.leniency = max(
+                work.leniency, min(_MOST_LENIENCY, math.hypot(*moved) / _LENIENCY_LEVELS)
+            )
 
     def predict(self, work: Workspace, first: int, last: int) -> None:
         """Set some rows of `work.expected`."""
@@ -78,7 +80,7 @@ class LowRankBackground:
         """Learn the frame that `work` has just judged."""
         self.coefficients[:] = work.fit.coefficients
         self.level[:] = work.level
-        self.brightness, self.doubt = work.brightness, work.doubt
+        self.brightness, self.leniency = work.brightness, work.leniency
         if self.ranked is not None:
             self._warm_up(work, self.ranked)
         else:
@@ -98,6 +100,32 @@ class LowRankBackground:
         coefficients[[low_rank.ACROSS, low_rank.DOWN]] = 0
         low_rank.predict(self.images, coefficients, planes, grid.stride, 0, grid.n_rows)
         return planes
+
+    def summary(self, grid: Grid) -> dict[str, Any]:
+        return {
+            "mean": grid.images(self.images[0]),
+            "components": grid.images(self.images[1:]),
+            "coefficients": self.coefficients,
+            "brightness": float(self.brightness),
+            "noise": grid.images(self.noise),
+            "covered_s": grid.images(self.covered_s),
+            "n_frames": self.n_frames,
+            "held_frames": None
+            if self.ranked is None
+            else grid.images(self.ranked[: self.n_frames]),
+        }
+
+    def rebuild(self, summary: dict[str, Any], grid: Grid) -> None:
+        self.images[0] = grid.from_images(summary["mean"])
+        self.images[1:] = grid.from_images(summary["components"])
+        self.coefficients[:], self.brightness = summary["coefficients"], summary["brightness"]
+        self.noise[:] = grid.from_images(summary["noise"])
+        self.covered_s[:] = grid.from_images(summary["covered_s"])
+        self.n_frames = summary["n_frames"]
+        if summary["held_frames"] is None or self.ranked is None:
+            self.ranked = None
+        elif self.n_frames:
+            self.ranked[: self.n_frames] = grid.from_images(summary["held_frames"], np.uint8)
 
     def _warm_up(self, work: Workspace, ranked: Array) -> None:
         grid, mean = work.grid, self.images[0]
@@ -139,7 +167,7 @@ class LowRankBackground:
         fill_unseen(self.images[0], grid.ignored_cells, grid.stand_ins, grid.stride)
 
     def _review(self, work: Workspace) -> None:
-        grid, units = work.grid, work.comparison[LUMA_UNIT]
+        grid, units = work.grid, work.comparison.luma_unit
         note_stillness(
             work.cells[grid.n_channels // 2], units, work.level, self.unreviewed_s,
             self.reviewed_green, self.stillness, self.covered_s,
@@ -147,7 +175,7 @@ class LowRankBackground:
         self.unreviewed_s = 0.0
         low_rank.restore(
             work.cells, work.expected, work.comparison, self.coefficients, self.images[0],
-            self.former, work.scratch[0], work.review_buffer,
+            self.former, work.scratch.mask, work.review_buffer,
         )  # fmt: skip
         if not len(work.runs):
             return
@@ -162,7 +190,7 @@ class LowRankBackground:
         )
 
 
-@storable("video.TrackerBackground")
+@snapshot_part
 class TrackerBackground:
     """A tracker that sees each frame as one row: the watched cells, channel after channel."""
 
@@ -199,3 +227,16 @@ class TrackerBackground:
 
     def picture(self, grid: Grid) -> Array:
         return self.expected
+
+    def summary(self, grid: Grid) -> dict[str, Any]:
+        return {
+            "mean": grid.images(self.expected),
+            "noise": grid.images(self.noise),
+            "n_frames": self.n_frames,
+        }
+
+    def rebuild(self, summary: dict[str, Any], grid: Grid) -> None:
+        self.expected[:] = grid.from_images(summary["mean"])
+        self.noise[:] = grid.from_images(summary["noise"])
+        self.n_frames = summary["n_frames"]
+        self.ready = self.n_frames > 0

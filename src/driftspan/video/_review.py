@@ -4,7 +4,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel, nonallocating
-from driftspan.video._blobs import connect, find_runs, spread
+from driftspan.video._blobs import Scratch, connect, find_runs, spread
 from driftspan.video._grid import ON
 
 f32 = np.float32
@@ -20,6 +20,20 @@ _GHOST_CONTRAST = 0.75
 _SAME_TEXTURE = 0.75
 # A real object's outline stands out clearly, so doubtful regions go too, after a wait.
 _DOUBTFUL_CONTRAST, _DOUBT_S = 1.3, 3.0
+
+# Sums over one still region. "Seen" is in the frame, and "known" in the background.
+_REGION = np.dtype(
+    [
+        ("outline", np.float64),
+        ("open_outline", np.float64),  # the part that faces background
+        ("seen_contrast", np.float64),  # across that part
+        ("known_contrast", np.float64),
+        ("covered_s", np.float64),  # along that part
+        ("seen_texture", np.float64),  # products of the relative gradients inside
+        ("known_texture", np.float64),
+        ("cross_texture", np.float64),
+    ]
+)
 
 
 @nonallocating
@@ -54,18 +68,18 @@ def find_background(
     watched: Array,
     stride: int,
     buffer: Array,
-    scratch: Array,
+    scratch: Scratch,
 ) -> Array:
     """The runs of cells that should join the background."""
-    verdict, spare, near = scratch[0], scratch[1], scratch[2]
+    verdict, spare, near = scratch.mask, scratch.spare, scratch.dilated
     for i in range(len(level)):
         verdict[i] = ON if (stillness[i] == _STILL_REVIEWS) & (level[i] >= ON) else 0
     runs = find_runs(verdict, buffer)
     root = connect(runs, stride)
-    outlines, textures = np.zeros((len(runs), 5)), np.zeros((len(runs), 3))
+    regions = np.zeros(len(runs), _REGION)
     green, green0 = cells[len(cells) // 2], expected[len(cells) // 2]
     for run in range(len(runs)):
-        outline, texture = outlines[root[run]], textures[root[run]]
+        region = regions[root[run]]
         for i in range(runs[run, 0], runs[run, 1]):
             for step in (1, -1, stride, -stride):
                 j = i + step
@@ -73,35 +87,43 @@ def find_background(
                     if step > 0:
                         seen = (green[j] - green[i]) / (green[j] + green[i] + f32(20))
                         known = (green0[j] - green0[i]) / (green0[j] + green0[i] + f32(20))
-                        texture[0] += seen * known
-                        texture[1] += seen * seen
-                        texture[2] += known * known
+                        region.cross_texture += seen * known
+                        region.seen_texture += seen * seen
+                        region.known_texture += known * known
                     continue
                 beyond = j + step
                 if not 0 <= beyond < len(level) or j % stride in (0, stride - 1):
                     continue
-                outline[0] += 1
+                region.outline += 1
                 if level[j] >= ON:
                     continue
                 # The mask's edge is only near the true one, so compare cells further apart.
                 inner = i - step if verdict[i - step] else i
                 outer = beyond if level[beyond] < ON else j
-                outline[1] += 1
-                outline[4] += covered_s[inner]
+                region.open_outline += 1
+                region.covered_s += covered_s[inner]
                 for channel in range(len(cells)):
-                    outline[2] += abs(cells[channel, inner] - cells[channel, outer])
-                    outline[3] += abs(expected[channel, inner] - expected[channel, outer])
+                    region.seen_contrast += abs(cells[channel, inner] - cells[channel, outer])
+                    region.known_contrast += abs(
+                        expected[channel, inner] - expected[channel, outer]
+                    )
 
     limit = f32(absorb_after_s)
     for i in range(len(level)):
         verdict[i] = ON if (stillness[i] > 0) & (covered_s[i] >= limit) else 0
     for run in range(len(runs)):
-        outline, texture = outlines[root[run]], textures[root[run]]
-        waited = min(1.0, outline[4] / max(outline[1], 1.0) / _DOUBT_S)
+        region = regions[root[run]]
+        waited = min(1.0, region.covered_s / max(region.open_outline, 1.0) / _DOUBT_S)
         contrast = _GHOST_CONTRAST + waited * (_DOUBTFUL_CONTRAST - _GHOST_CONTRAST)
-        is_ghost = outline[1] > _OPEN_SHARE * outline[0] and outline[2] < contrast * outline[3]
-        is_light = texture[0] > _SAME_TEXTURE * np.sqrt(texture[1] * texture[2]) + 1e-3
-        if outline[1] >= _LEAST_OUTLINE and (is_ghost or is_light):
+        is_ghost = (
+            region.open_outline > _OPEN_SHARE * region.outline
+            and region.seen_contrast < contrast * region.known_contrast
+        )
+        is_light = (
+            region.cross_texture
+            > _SAME_TEXTURE * np.sqrt(region.seen_texture * region.known_texture) + 1e-3
+        )
+        if region.open_outline >= _LEAST_OUTLINE and (is_ghost or is_light):
             for i in range(runs[run, 0], runs[run, 1]):
                 verdict[i] = ON
     # The mask rounds off corners, so a region takes along its gaps and the still cells around it.

@@ -6,11 +6,12 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel
-from driftspan.state import storable
+from driftspan.state import snapshot_part
 from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE
 from driftspan.video._workspace import Workspace
 
 _TILES = 4
+_TILE_COUNTS = np.dtype([(name, np.int64) for name in ("n_probes", "n_edges", "n_agreeing")])
 _EDGE_Z = 4.0
 _BAD_MISFIT = 2.0
 # A jolt passes. A new scene holds still for a few frames, or at least stays away for many.
@@ -21,7 +22,7 @@ _LIGHT_FACTOR, _LIGHT_RATE = 1.15, 0.04
 _CALM_FRAMES = 20
 
 
-@storable("video.SceneWatch")
+@snapshot_part
 class SceneWatch:
     """Notices when frames stop showing the background's scene, and when the light jumps."""
 
@@ -85,22 +86,23 @@ def _moved_tiles(
     Light leaves edges where they are, and even a large object leaves some tiles alone.
     """
     n_rows = len(seen) // stride
-    counts = np.zeros((_TILES * _TILES, 3), np.int64)
+    counts = np.zeros(_TILES * _TILES, _TILE_COUNTS)
     for i in probes:
         row = i // stride
         tile = counts[row * _TILES // n_rows * _TILES + (i - row * stride) * _TILES // stride]
-        tile[0] += 1
+        tile.n_probes += 1
         across0, down0 = known[i + 1] - known[i - 1], known[i + stride] - known[i - stride]
         strength0 = across0 * across0 + down0 * down0
         if strength0 > (_EDGE_Z * max(noise[i], LUMA_FLOOR + LUMA_SHARE * known[i])) ** 2:
             across, down = seen[i + 1] - seen[i - 1], seen[i + stride] - seen[i - stride]
             light = (seen[i + 1] + seen[i - 1] + 8) / (known[i + 1] + known[i - 1] + 8)
             agreement = 2 * light * (across * across0 + down * down0)
-            tile[1] += 1
-            tile[2] += agreement > 0.6 * (across**2 + down**2 + light**2 * strength0)
+            tile.n_edges += 1
+            tile.n_agreeing += agreement > 0.6 * (across**2 + down**2 + light**2 * strength0)
     n_watched = n_textured = n_moved = 0
     for index in range(len(counts)):
-        n_probes, n_edges, n_agreeing = counts[index, 0], counts[index, 1], counts[index, 2]
+        tile = counts[index]
+        n_probes, n_edges, n_agreeing = tile.n_probes, tile.n_edges, tile.n_agreeing
         n_watched += n_probes > 0
         if 16 * n_edges > n_probes:
             n_textured += 1

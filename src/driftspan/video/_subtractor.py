@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from driftspan._types import Array
 from driftspan.errors import InputError, check_count, check_number
-from driftspan.state import Freezable, storable
+from driftspan.model import OnlineModel
+from driftspan.state import storable
 from driftspan.video._bands import on_bands
 from driftspan.video._blobs import bounding_boxes, find_regions, keep_objects, smooth_and_close
 from driftspan.video._evidence import compare, weigh
@@ -36,7 +37,7 @@ _MIN_CELLS = 6
 
 
 @storable("video.BackgroundSubtractor")
-class BackgroundSubtractor(Freezable):
+class BackgroundSubtractor(OnlineModel):
     """Find the moving objects in video from a fixed camera, frame by frame.
 
     Changes of light, camera shake, swaying leaves and cast shadows count as background.
@@ -82,6 +83,14 @@ class BackgroundSubtractor(Freezable):
     """
 
     _transient = ("_work", "scene_changed_", "lighting_changed_")
+    _summary_shapes: ClassVar[dict[str, str]] = {
+        "background": "height width n_channels",
+        "mean": "n_channels n_rows n_columns",
+        "components": "rank n_channels n_rows n_columns",
+        "noise": "luma_and_chroma n_rows n_columns",
+        "covered_s": "n_rows n_columns",
+        "held_frames": "n_frames n_channels n_rows n_columns",
+    }
     _work: Workspace | None = None
     scene_changed_ = False
     lighting_changed_ = False
@@ -103,14 +112,13 @@ class BackgroundSubtractor(Freezable):
             )
         if cell_px is not None and check_count("cell_px", cell_px) > MAX_CELL_PX:
             raise InputError(f"cell_px must be at most {MAX_CELL_PX}; got {cell_px}.")
-        self._unstarted_tracker = tracker
+        self.tracker = tracker
         self.ignore = None if ignore is None else check_region(ignore)
         self.absorb_after_s = check_number("absorb_after_s", absorb_after_s, 0, math.inf, "(]")
         self.frame_rate = check_number("frame_rate", frame_rate, 0, math.inf)
         self.min_area_px = None if min_area_px is None else check_count("min_area_px", min_area_px)
         self.cell_px = None if cell_px is None else int(cell_px)
         self.n_threads = None if n_threads is None else check_count("n_threads", n_threads)
-        self.n_frames_seen_ = 0
         self._shape: tuple[int, ...] | None = None
         self._model: LowRankBackground | TrackerBackground | None = None
         self._plate = np.zeros((0, 0, 0), np.uint8)
@@ -118,10 +126,8 @@ class BackgroundSubtractor(Freezable):
         self._watch = SceneWatch()
 
     @property
-    def tracker(self) -> "Tracker | None":
-        """The tracker that stands in as the background model, if any."""
-        model = self._model
-        return model.tracker if isinstance(model, TrackerBackground) else self._unstarted_tracker
+    def n_frames_seen_(self) -> int:
+        return self.n_samples_seen_
 
     def apply(self, frame: Array, *, time_s: float | None = None) -> Array:
         """Judge a frame, and then learn it unless frozen.
@@ -204,6 +210,26 @@ class BackgroundSubtractor(Freezable):
         image = self._plate + grid.to_pixels(correction.astype(np.int16))
         return np.asarray(image.clip(0, 255), np.uint8).reshape(self._shape)
 
+    def _summary(self) -> dict[str, Any]:
+        if self._model is None or self._shape is None:
+            return {}
+        grid = self._work.grid if self._work else self._grid(self._shape)
+        return self._model.summary(grid) | {
+            "frame_shape": self._shape,
+            "cell_px": grid.cell_px,
+            "background": self._plate,
+            "time_s": self._time_s,
+        }
+
+    def _rebuild(self, summary: dict[str, Any]) -> None:
+        if not summary:
+            return
+        self._shape, self._time_s = tuple(summary["frame_shape"]), summary["time_s"]
+        work = Workspace(self._grid(self._shape), self.n_threads)
+        model = self._start(self._check(summary["background"].reshape(self._shape)), work)
+        model.rebuild(summary, work.grid)
+        self._watch.usual_brightness = max(summary.get("brightness", 1.0), 0.01)
+
     def _last_work(self, name: str) -> Workspace:
         if self._work is None:
             raise AttributeError(f"{name} exists after a call to apply.")
@@ -245,11 +271,10 @@ class BackgroundSubtractor(Freezable):
         return self._work
 
     def _start(self, pixels: Array, work: Workspace) -> LowRankBackground | TrackerBackground:
-        if self._unstarted_tracker is None:
+        if self.tracker is None:
             self._model = LowRankBackground(work, self.absorb_after_s)
         else:
-            self._model = TrackerBackground(work, self._unstarted_tracker)
-        self._unstarted_tracker = None
+            self._model = TrackerBackground(work, self.tracker)
         self._plate = pixels.copy()
         self._watch = SceneWatch()
         return self._model
@@ -265,7 +290,7 @@ class BackgroundSubtractor(Freezable):
     def _judge(self, model: LowRankBackground | TrackerBackground, work: Workspace) -> None:
         grid, stride = work.grid, work.grid.stride
         model.fit(work, not self._frozen)
-        widening = max(work.misfit, 1 + work.doubt)
+        widening = max(work.misfit, 1 + work.leniency)
 
         def compare_band(first: int, last: int) -> None:
             model.predict(work, first, last)
@@ -297,7 +322,7 @@ class BackgroundSubtractor(Freezable):
         if time_s is not None and self._time_s is not None and time_s >= self._time_s:
             elapsed_s = time_s - self._time_s
         self._time_s = time_s
-        self.n_frames_seen_ += 1
+        self.n_samples_seen_ += 1
         if self._watch.has_moved_on(work, is_lost, model.noise):
             self.scene_changed_ = model.ready
             self._start(pixels, work)

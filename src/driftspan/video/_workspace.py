@@ -4,9 +4,10 @@ import numpy as np
 
 from driftspan.kernels.regression import new_fit
 from driftspan.video._bands import split_rows
-from driftspan.video._evidence import N_PLANES
+from driftspan.video._blobs import Scratch
+from driftspan.video._evidence import Comparison
 from driftspan.video._grid import Grid
-from driftspan.video._low_rank import GAIN, PRIORS
+from driftspan.video._low_rank import GAIN, PRIORS, ProbeSystem
 
 
 class Workspace:
@@ -16,19 +17,21 @@ class Workspace:
         self.grid = grid
         self.bands = split_rows(grid.n_rows, grid.height * grid.width, n_threads)
         self.cells, self.expected = grid.planes(), grid.planes()
-        self.comparison = grid.planes(N_PLANES)
+        self.comparison = Comparison(*grid.planes(len(Comparison._fields)))
         self.weights = grid.planes(1)[0]
         self.evidence, self.changed, self.level = np.zeros((3, grid.size), np.uint8)
-        self.scratch = np.zeros((3, grid.size), np.uint8)
+        self.scratch = Scratch(*np.zeros((len(Scratch._fields), grid.size), np.uint8))
         self.run_buffer, self.review_buffer = np.empty((2, grid.size + 1), np.int32)
         self.runs = np.zeros((0, 2), np.int32)
         self.n_covered = 0
 
         rank, n_probes = GAIN + grid.n_channels, grid.probes.shape[1]
         self.fit = new_fit(rank, n_probes, np.dtype(np.float32))
-        # The basis at the probes, then the frame's values there, then a row of ones.
-        self.design = np.zeros((rank + 2, n_probes), np.float32)
-        self.design[-1] = 1
-        self.ridge = np.diag([*PRIORS[:GAIN], *[PRIORS[GAIN]] * grid.n_channels])
+        self.system = ProbeSystem(
+            design=np.zeros((rank, n_probes), np.float32),
+            values=np.zeros(n_probes, np.float32),
+            ones=np.ones(n_probes, np.float32),
+            ridge=np.diag([*PRIORS[:GAIN], *[PRIORS[GAIN]] * grid.n_channels]),
+        )
         self.steps = np.zeros(3)
-        self.misfit, self.brightness, self.shake, self.doubt = 1.0, 1.0, 0.0, 0.0
+        self.misfit, self.brightness, self.shake, self.leniency = 1.0, 1.0, 0.0, 0.0

@@ -8,14 +8,16 @@ import zipfile
 from typing import Any
 
 from driftspan.state._record import Record
-from driftspan.state.format1 import _doa, _monitor, _spectrum, _trackers
+from driftspan.state.format1 import _doa, _monitor, _sensing, _spectrum, _trackers, _video
 from driftspan.state.format1._dump import Dump, Translator, decode
 
 _TRANSLATORS: dict[str, Translator] = {
-    **_monitor.TRANSLATORS,
     **_doa.TRANSLATORS,
+    **_monitor.TRANSLATORS,
+    **_sensing.TRANSLATORS,
     **_spectrum.TRANSLATORS,
     **_trackers.TRANSLATORS,
+    **_video.TRANSLATORS,
 }
 
 
