@@ -15,11 +15,10 @@ from sklearn.base import clone
 
 import driftspan as ds
 from driftspan import state
-from driftspan.model import Model, OnlineModel, StreamModel
+from driftspan.model import OnlineModel, StreamModel
 from driftspan.state import _kinds
 from tests.contract.subjects import SUBJECTS
 
-SUBJECTS = {name: each for name, each in SUBJECTS.items() if isinstance(each.make(), Model)}
 ROW_MODELS = [name for name, each in SUBJECTS.items() if isinstance(each.make(), StreamModel)]
 
 

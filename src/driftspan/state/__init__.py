@@ -2,11 +2,9 @@
 
 from driftspan.state._file import FORMAT_VERSION, load, load_with_notes, read, save, write
 from driftspan.state._kinds import snapshot_part, storable
-from driftspan.state._unported import Freezable
 
 __all__ = [
     "FORMAT_VERSION",
-    "Freezable",
     "load",
     "load_with_notes",
     "read",

@@ -12,7 +12,7 @@ import numpy as np
 from driftspan._files import replacing
 from driftspan.errors import StateError
 from driftspan.model import Model
-from driftspan.state import _format2, _unported, format1
+from driftspan.state import _format2, format1
 from driftspan.state._kinds import KIND_OF
 from driftspan.state._snapshot import Builder
 
@@ -42,9 +42,6 @@ def save(model: object, path: str | os.PathLike[str], *, notes: object = None) -
     `notes` is plain data to keep beside the model; `load_with_notes` returns it. A failed save
     leaves an earlier file at `path` intact.
     """
-    if _unported.holds_old(model):
-        _unported.save(model, path, notes=notes)
-        return
     with replacing(path) as temporary, temporary.open("wb") as file:
         write(model, file, notes=notes)
 
@@ -56,8 +53,6 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def load_with_notes(path: str | os.PathLike[str]) -> tuple[Any, Any]:
     """Load a model and the notes that were saved beside it."""
-    if _unported.is_old(path):
-        return _unported.load_with_notes(path)
     with Path(path).open("rb") as file:
         return read(file, str(path))
 
