@@ -69,7 +69,7 @@ class DirectionTracker(DirectionModel[Directions]):
         "Expected complex snapshots; got real values, which cannot tell left from right. "
         "For sound use WidebandTracker."
     )
-    _transient = ("_options",)
+    _transient = ("_options", "_row")
     _summary_shapes: ClassVar[dict[str, str]] = _tracks.TRACK_SHAPES | {
         "covariance": "size size",
         "components": "rank size",
@@ -109,6 +109,7 @@ class DirectionTracker(DirectionModel[Directions]):
         self._line_scale = self._choose_line_scale()
         self._options = self._new_options()
         self._begin(array.n_channels, np.dtype(complex))
+        self._row = self._new_rows(1)  # Allocating it would be a sixth of `update`'s time.
         if (gap := array.smallest_gap / self._wavelength) > 0.505:
             warnings.warn(
                 f"The nearest sensors are {gap:.2f} wavelengths apart. Above 0.5, different "
@@ -168,9 +169,9 @@ class DirectionTracker(DirectionModel[Directions]):
         output.angles_deg[:] = self._angles(places)
 
     def _advance_row(self, x: Array, learn: bool, **context: Any) -> Directions:
-        places, strength_db, rejected, model_fit = out = self._new_rows(1)
+        places, strength_db, rejected, model_fit = out = self._row
         self._run(x[None], out, learn)
-        return Directions(self._angles(places[0]), strength_db[0], rejected[0], model_fit[0])
+        return Directions(self._angles(places[0]), strength_db[0].copy(), rejected[0], model_fit[0])
 
     def _run(self, block: Array, out: _step.Output, learn: bool) -> None:
         if self.array.channels is not None:
