@@ -131,12 +131,13 @@ class Monitor(StreamModel[_Output]):
             whole._stats[0], whole.alarm[0], whole._cells[:, 0], whole.events, like
         )
 
-    def track(self, X: Any, *, times: Any = None) -> MonitorResult:
+    def track(self, X: Any, *, times: Any = None, labels: Any = None) -> MonitorResult:
         """Judge and then learn each row of X, (n_samples, n_features), in turn.
 
         `times` labels the rows in events: a sequence, or a function of the row's position in X.
-        By default it is a DataFrame's index.
+        By default it is a DataFrame's index. `labels`, given alike, spells them differently.
         """
+        times = times if labels is None else labels
         if self._frozen and not self._is_ready():
             return self.decompose(X, times=times)
         self._check_options()
@@ -147,7 +148,9 @@ class Monitor(StreamModel[_Output]):
         like = (type(X), {"index": X.index, "columns": X.columns}) if hasattr(X, "iloc") else None
         return MonitorResult(out.stats, out.alarm, out.cells, out.events, like)
 
-    def decompose(self, X: Any, *, times: Any = None, follows: bool = True) -> MonitorResult:
+    def decompose(
+        self, X: Any, *, times: Any = None, labels: Any = None, follows: bool = True
+    ) -> MonitorResult:
         """Judge the rows of X as a frozen monitor would, and change nothing.
 
         With `follows=False` they are a stretch of their own, counted from row 0, and not the
@@ -158,7 +161,7 @@ class Monitor(StreamModel[_Output]):
         judge._events = copy.deepcopy(judge._events)
         if not follows:
             judge.position_, judge._events.open = 0, {}
-        return judge.track(X, times=times)
+        return judge.track(X, times=times, labels=labels)
 
     def set_params(self, **options: Any) -> Self:
         """Change options. Only a new `n_components` makes the monitor fit itself again."""
