@@ -27,6 +27,14 @@ def replacing(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator
         temporary.unlink(missing_ok=True)
 
 
+def make_folder(folder: Path) -> None:
+    """Create a folder and its parents, if need be, so that they outlast a power cut."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync_folder(folder.parent)
+
+
 def sync_folder(folder: Path) -> None:
     """Put a folder's entries on the disk: syncing a file does not cover its name."""
     if os.name == "nt":  # Windows cannot open a folder, and NTFS journals renames.

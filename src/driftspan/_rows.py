@@ -116,8 +116,10 @@ def check_finite(block: Array, first_row: int, owner: str) -> None:
     if not np.isfinite(block).all():
         row, column = np.argwhere(~np.isfinite(block))[0]
         raise InputError(
-            f"{owner} cannot take missing (NaN) or infinite values; found {block[row, column]} in "
-            f"row {first_row + row}, column {column}. Use RobustTracker, which can."
+            f"{owner} cannot take missing (NaN) or infinite values; found {block[row, column]}",
+            row=first_row + int(row),
+            column=int(column),
+            better_model="RobustTracker",
         )
 
 

@@ -10,7 +10,29 @@ class DriftspanError(Exception):
 
 
 class InputError(DriftspanError, ValueError):
-    """Data or an option that cannot be used. The model is left as it was."""
+    """Data or an option that cannot be used. The model is left as it was.
+
+    Attributes
+    ----------
+    cause : str
+        What is wrong, without the place or the remedy.
+    row, column : int or None
+        The cell at fault, counted from 0 within the call's input.
+    better_model : str or None
+        The name of a class that would accept this input.
+    """
+
+    def __init__(
+        self,
+        cause: str,
+        *,
+        row: int | None = None,
+        column: int | None = None,
+        better_model: str | None = None,
+    ) -> None:
+        self.cause, self.row, self.column, self.better_model = cause, row, column, better_model
+        message = cause if row is None else f"{cause} in row {row}, column {column}."
+        super().__init__(f"{message} Use {better_model}, which can." if better_model else message)
 
 
 class StateError(DriftspanError, ValueError):

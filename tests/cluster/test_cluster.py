@@ -69,6 +69,27 @@ def test_the_command_joins_a_scheduler(client, cli, tmp_path):
     assert results(tmp_path / "spread") == results(tmp_path / "alone")
 
 
+def test_a_worker_that_cannot_see_the_folder_stops_the_command(client, cli, tmp_path):
+    def blind_to(folder):
+        stat = os.stat
+
+        def stat_elsewhere(path, **options):
+            return stat(str(path).replace(folder, f"{folder}-of-the-worker"), **options)
+
+        os.stat, os.real_stat = stat_elsewhere, stat
+
+    for seed in range(2):
+        sample(100, seed).write_csv(f"{seed}.csv")
+    one = list(client.nthreads())[:1]
+    client.run(blind_to, str(tmp_path / "out"), workers=one)
+    try:
+        joined = "--scheduler", client.scheduler.address
+        assert "cannot see" in cli("track", "*.csv", "-o", "out", *joined, status=2).stderr
+    finally:
+        client.run(lambda: setattr(os, "stat", os.real_stat), workers=one)
+    assert not (tmp_path / "out").exists()
+
+
 @pytest.fixture(scope="module")
 def archive():
     stream = ds.datasets.make_stream(8000, 40, 4, outlier_rows=0.1, outlier_cells=0.05, offset=3)
@@ -88,7 +109,7 @@ def test_eight_shards_are_nearly_as_good_as_one_pass(client, archive, garbage, b
     blank = ds.RobustTracker(4)
     model = ds.cluster.fit(blank, da.from_array(X, (1000, 20)))
     assert relative_error(model) < bound
-    assert not hasattr(blank, "n_samples_seen_")
+    assert blank.n_samples_seen_ == 0
 
 
 def test_a_parquet_data_set_with_a_damaged_file(client, archive, tmp_path):

@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
+import driftspan as ds
 from tests.tables import results, sample
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
@@ -21,9 +23,9 @@ def run(request, tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=tmp_path, **pipes) as server:
 
-        def run_in(folder, fatal_call=0):
+        def run_in(folder, fatal_call=0, *options):
             arguments = [request.param, "in.csv", "-o", f"{folder}/out", "--no-report"]
-            arguments += ["--state", f"{folder}/state", "--checkpoint-seconds", "0"]
+            arguments += ["--state", f"{folder}/state", "--checkpoint-seconds", "0", *options]
             print(json.dumps([arguments, int(fatal_call)]), file=server.stdin, flush=True)
             return int(server.stdout.readline())
 
@@ -55,3 +57,43 @@ def test_sigkill_at_twenty_moments_loses_and_doubles_nothing(run, tmp_path):
             assert run(folder) == 0, moment
             assert results(folder / "out") == unbroken, moment
             assert outcome(folder)[1]["rows"] == 1500
+
+
+def test_no_sequence_of_mishaps_loses_or_doubles_a_row(run, tmp_path):
+    frame, given = sample(900, missing=0.05), tmp_path / "in.csv"
+    frame.write_csv(given)
+    assert run("unbroken") == 0
+    unbroken, _ = outcome(tmp_path / "unbroken")
+    for seed in range(int(os.environ.get("SEQUENCES", 6))):
+        rng, folder, n_rows = np.random.default_rng(seed), tmp_path / str(seed), 200
+        for _ in range(12):
+            written = frame[:n_rows].write_csv()
+            given.write_text(written)
+            tables = sorted(folder.glob("out/*.csv"))
+            options = ["--force"] * rng.integers(2)
+            match rng.choice(["run", "kill", "kill", "grow", "grow", "remove", "save", "tidy"]):
+                case "grow":
+                    n_rows = min(n_rows + rng.integers(1, 300), len(frame))
+                case "remove" if tables:
+                    rng.choice(tables).unlink()
+                case "save" if tables:
+                    table = rng.choice(tables)
+                    table.write_bytes(table.read_bytes().replace(b"\n", b"\r\n"))
+                case "tidy":
+                    shutil.rmtree(folder / "out/.parts", ignore_errors=True)
+                case action:
+                    before = {table: table.read_bytes() for table in tables}
+                    status = run(folder, rng.integers(1, 130) * (action == "kill"), *options)
+                    assert status in (0, -signal.SIGKILL) or (status == 2 and not options), seed
+                    for table, old in before.items():
+                        new = table.read_bytes()
+                        assert new == old or status != 2
+                        assert new.count(b"\n") >= old.count(b"\n"), seed
+                    if status == 0:
+                        rows = pl.read_csv(folder / "out/scores.csv")["row"]
+                        assert rows.to_list() == list(range(n_rows)), seed
+            assert given.read_text() == written
+        frame.write_csv(given)
+        assert run(folder, 0, "--force") == 0
+        assert results(folder / "out") == unbroken, seed
+        assert ds.load(folder / "state").n_samples_seen_ == len(frame)

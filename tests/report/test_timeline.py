@@ -8,11 +8,10 @@ from driftspan.report import Timeline
 def test_spans_keep_the_extremes_however_the_series_is_cut(step):
     values = np.random.default_rng(0).normal(size=(1000, 2))
     values[5] = np.nan
-    store = {}
+    timeline = Timeline(32)
     for start in range(0, 1000, step):
-        Timeline(store, 32).add(values[start : start + step], lambda i, at=start: str(at + i))
-    timeline = Timeline(store)
+        timeline.add(values[start : start + step], start, lambda i, at=start: str(at + i))
     spans = np.split(values, range(32, 1000, 32))
     np.testing.assert_array_equal(timeline.high, [np.nanmax(span, axis=0) for span in spans])
     np.testing.assert_array_equal(timeline.low, [np.nanmin(span, axis=0) for span in spans])
-    assert store["labels"] == [str(start) for start in timeline.starts]
+    assert timeline.labels == [str(start) for start in timeline.rows]

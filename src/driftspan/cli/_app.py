@@ -5,6 +5,7 @@ import dataclasses
 import errno
 import gc
 import inspect
+import io
 import os
 import pkgutil
 import signal
@@ -28,6 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # cycles, again and again and once more on exit, is a quarter of a short run.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A column's name may not fit the console's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with logging_to_stderr():
         _build_app()(args=arguments, prog_name="driftspan")
 

@@ -1,7 +1,7 @@
 """Run a job with a progress bar, and print its summary."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,7 @@ def execute(job: "Job[Any]", flags: RunFlags) -> None:
 
     with compile_notice(), progress_bar(job.unit, shown=flags.output is not None) as progress:
         summary = run_job(job, Settings(**asdict(flags)), progress)
-    _print_summary(summary, flags)
+    _print_summary(summary, flags, job.announced)
 
 
 def execute_tables(
@@ -71,10 +71,9 @@ def execute_tables(
         raise typer.Exit(2)
 
 
-def _print_summary(summary: "Summary", flags: RunFlags) -> None:
-    # A pipe's columns were announced when it began.
-    was_announced = summary.get("input") == "standard input" and "columns_used" in summary
-    lines = [summary.get("headline", "Done."), *summary.get("notes", [])[was_announced:]]
+def _print_summary(summary: "Summary", flags: RunFlags, announced: Collection[str] = ()) -> None:
+    notes = [note for note in summary.get("notes", []) if note not in announced]
+    lines = [summary.get("headline", "Done."), *notes]
     if flags.output:
         lines.append(f"Results in {flags.output}: {', '.join(summary['outputs'])}")
     # Without a folder, stdout carries the results themselves.

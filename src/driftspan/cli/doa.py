@@ -88,4 +88,5 @@ def command(
     job = DoaJob(
         recording, sensors, given, sample_rate_hz=sample_rate_hz, every=every, freeze=freeze
     )
+    job.inputs += [address, array]
     execute(job, flags)

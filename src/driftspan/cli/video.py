@@ -38,8 +38,9 @@ def command(
         int | None, Option(metavar="N", help="Side of the model's cells; 1 keeps all detail.")
     ] = None,
     gap_s: Annotated[
-        float, Option(metavar="SECONDS", help="A longer pause in motion ends an event.")
-    ] = 1.0,
+        float | None,
+        Option(metavar="SECONDS", help="A longer pause in motion ends an event. Default: 1."),
+    ] = None,
     method: Annotated[
         str | None,
         Option(metavar="NAME", help="A tracker as the background model, as for driftspan track."),
@@ -93,6 +94,7 @@ def command(
         gap_s=gap_s,
         freeze=freeze,
     )
+    job.inputs += [address, ignore_mask] if ignore_mask else [address]
     execute(job, flags)
 
 

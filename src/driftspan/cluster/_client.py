@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,6 +13,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from driftspan.errors import InputError, check_count, import_extra
+from driftspan.jobs import Settings
 from driftspan.jobs._stream_index import Outcome
 from driftspan.jobs.streams import Spread, Task
 
@@ -106,8 +108,21 @@ def _load() -> None:
     import_module("driftspan.trackers")
 
 
+def _check_shared_folders(client: Any, settings: Settings) -> None:
+    """A worker with a folder of its own at the same path would keep its results to itself."""
+    for folder in (own.parent for own in (settings.output, settings.state) if own):
+        with tempfile.NamedTemporaryFile(dir=folder, prefix=".probe") as probe:
+            seen = client.run(os.path.exists, probe.name)
+        if blind := sorted(worker for worker, found in seen.items() if not found):
+            raise InputError(
+                f"The worker {blind[0]} cannot see {folder}. Every worker needs the inputs, DIR "
+                "and the state folder at the same paths, on a shared file system."
+            )
+
+
 def _spread(client: Any, tasks: Sequence[Task]) -> Iterator[Outcome]:
     distributed = import_extra("distributed", "cluster")
+    _check_shared_folders(client, tasks[0].settings)
     compile_once(client, tasks[0].rehearse)
     threads = max(1, sum(client.nthreads().values()))
     size = -(-len(tasks) // (threads * _BATCHES_PER_THREAD))

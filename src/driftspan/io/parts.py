@@ -1,12 +1,19 @@
 """Results in the making, kept in a hidden folder so that a checkpoint can vouch for them."""
 
+import copy
 import os
 import secrets
 import shutil
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+from driftspan._files import sync_folder
+
+FOLDER = ".parts"
+_CHECKED_BYTES = 1 << 16
 
 
 @dataclass
@@ -17,6 +24,7 @@ class _Ledger:
     appended_bytes: dict[str, int] = field(default_factory=dict)
     numbered_parts: dict[str, int] = field(default_factory=dict)
     finished_bytes: dict[str, int] = field(default_factory=dict)
+    finished_checks: dict[str, int] = field(default_factory=dict)
     staged_files: dict[str, str] = field(default_factory=dict)
 
 
@@ -25,25 +33,28 @@ class Parts:
 
     Write each result in one of three ways: `append` for formats that can be concatenated,
     `new` for containers that need joining, and `whole` for a file that is written at the end.
+    What is written to a result in `muted` is dropped.
     """
 
     def __init__(self, output: Path, ledger: dict[str, Any] | None = None) -> None:
         self.output = output
-        self.folder = output / ".parts"
-        self._ledger = _Ledger(**(ledger or {}))
+        self.folder = output / FOLDER
+        self.muted: Collection[str] = ()
+        self._ledger = _Ledger(**copy.deepcopy(ledger or {}))
         self._unsynced: set[Path] = set()
+        self._new_entries: set[Path] = set()
 
     def started(self, name: str) -> bool:
         """Whether a result already has content, and so needs no header."""
-        ledger = self._ledger
-        return any(
-            name in written
-            for written in (ledger.appended_bytes, ledger.numbered_parts, ledger.finished_bytes)
-        )
+        return name in self.names
 
     def append(self, name: str, data: bytes | memoryview) -> None:
         """Add bytes to the end of a result."""
+        if name in self.muted:
+            return
         path = self._path(name, 0)
+        if name not in self._ledger.appended_bytes:
+            self._new_entries.add(self.folder)
         with path.open("ab") as file:
             file.write(data)
             self._ledger.appended_bytes[name] = file.tell()
@@ -51,17 +62,24 @@ class Parts:
 
     def new(self, name: str) -> Path:
         """Return the path of a result's next part, to be complete by the next checkpoint."""
+        if name in self.muted:
+            return self.folder / f"muted.{name}"
         number = self._ledger.numbered_parts[name] = self._ledger.numbered_parts.get(name, 0) + 1
-        path = self._path(name, number)
-        self._unsynced.add(path)
-        return path
+        return self._created(self._path(name, number))
 
     def whole(self, name: str) -> Path:
         """Return the path for a result that is written in one go, when the job finishes."""
+        if name in self.muted:
+            return self.folder / f"muted.{name}"
         path = self.folder / f"whole.{name}"
         self._ledger.staged_files[name] = path.name
-        self._unsynced.add(path)
-        return path
+        return self._created(path)
+
+    @property
+    def names(self) -> set[str]:
+        """The results that have any content, finished or not."""
+        ledger = self._ledger
+        return {*ledger.appended_bytes, *ledger.numbered_parts, *ledger.finished_bytes}
 
     @property
     def finished(self) -> list[str]:
@@ -80,6 +98,7 @@ class Parts:
         self.discard()
         self.folder.mkdir()
         (self.folder / self._ledger.token).touch()
+        self._new_entries |= {self.folder, self.output}
 
     def discard(self) -> None:
         if self.folder.exists():
@@ -87,18 +106,28 @@ class Parts:
             (self.folder / "committed").unlink(missing_ok=True)
             shutil.rmtree(self.folder)
 
-    def intact(self) -> bool:
-        """Whether everything that the ledger lists is still there."""
+    def damaged(self) -> set[str]:
+        """The results of which something that the ledger lists is gone or was changed."""
         ledger = self._ledger
-        parts = [
-            *((self._path(name, 0), size) for name, size in ledger.appended_bytes.items()),
-            *((path, 0) for name in ledger.numbered_parts for path in self._numbered(name)),
-        ]
-        return (
-            (not parts or self._is_ours())
-            and all(_size(path) >= size for path, size in parts)
-            and all(_size(self.output / n) == size for n, size in ledger.finished_bytes.items())
-        )
+        lost = {n for n, size in ledger.appended_bytes.items() if _size(self._path(n, 0)) < size}
+        lost |= {n for n in ledger.numbered_parts if min(map(_size, self._numbered(n))) < 0}
+        if lost or not self._is_ours():
+            lost = {*ledger.appended_bytes, *ledger.numbered_parts}
+        for name, size in ledger.finished_bytes.items():
+            path, check = self.output / Path(name).name, ledger.finished_checks.get(name)
+            if _size(path) != size or (check is not None and _checksum(path) != check):
+                lost.add(name)
+        return lost
+
+    def forget(self, names: Collection[str]) -> None:
+        """Take results off the ledger, so that they are written from their start."""
+        ledger = self._ledger
+        for name in names:
+            for entries in ledger.appended_bytes, ledger.numbered_parts, ledger.finished_bytes:
+                entries.pop(name, None)
+        if not (ledger.appended_bytes or ledger.numbered_parts):
+            # The saved ledger must not take the new parts for those that it lost.
+            ledger.token = _Ledger().token
 
     def rewind(self) -> None:
         """Drop whatever was written after the ledger was saved."""
@@ -119,7 +148,10 @@ class Parts:
         for path in self._unsynced:
             with path.open("r+b") as file:
                 os.fsync(file.fileno())
+        for folder in self._new_entries:
+            sync_folder(folder)
         self._unsynced.clear()
+        self._new_entries.clear()
         return asdict(self._ledger)
 
     def assemble(self, join: Callable[[str, list[Path], Path], None]) -> None:
@@ -137,6 +169,7 @@ class Parts:
         ledger.appended_bytes, ledger.numbered_parts = {}, {}
         for name, staged in ledger.staged_files.items():
             ledger.finished_bytes[name] = _size(self.folder / staged)
+            ledger.finished_checks[name] = _checksum(self.folder / staged)
 
     def publish(self) -> None:
         """Move the staged results into place. It is safe to repeat this after a crash."""
@@ -146,9 +179,15 @@ class Parts:
                 # The names may come from a state file, so they are never trusted as paths.
                 if (source := self.folder / Path(staged).name).exists():
                     source.replace(self.output / Path(name).name)
+            sync_folder(self.output)
             self.discard()
         # Later parts belong to a new round, which this ledger must not publish.
         self._ledger.token = secrets.token_hex(8) if staged_files else self._ledger.token
+
+    def _created(self, path: Path) -> Path:
+        self._unsynced.add(path)
+        self._new_entries.add(self.folder)
+        return path
 
     def _is_ours(self) -> bool:
         return (self.folder / Path(self._ledger.token).name).is_file()
@@ -162,3 +201,11 @@ class Parts:
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.is_file() else -1
+
+
+def _checksum(path: Path) -> int:
+    """Of a file's two ends, which tell it from another of its size without reading it all."""
+    with path.open("rb") as file:
+        head = file.read(_CHECKED_BYTES)
+        file.seek(max(len(head), _size(path) - _CHECKED_BYTES))
+        return zlib.crc32(head + file.read())

@@ -2,20 +2,28 @@
 
 import json
 import math
+import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
 
-from driftspan._files import replacing
+from driftspan._files import make_folder, replacing
 from driftspan.errors import InputError, StateError
+from driftspan.io.parts import FOLDER as PARTS
 from driftspan.io.parts import Parts
 from driftspan.report import Page
 
 SUMMARY, REPORT = "summary.json", "report.html"
+LOCK, STREAMS = ".lock", ".streams"
+
+FileId = tuple[int, int]
 
 
 @contextmanager
@@ -39,7 +47,7 @@ def locked(guarded: Path, lock_file: Path) -> Iterator[None]:
 def guarded_state(state: Path) -> Iterator[None]:
     """Lock a state file or folder, under whatever name it is reached."""
     real = state.resolve()
-    real.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(real.parent)
     with locked(state, real.with_name(f".{real.name}.lock")):
         yield
 
@@ -50,15 +58,15 @@ def occupied(folder: Path) -> Iterator[None]:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; expected a folder for the results.")
     is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder, folder / ".lock"):
+    make_folder(folder)
+    with locked(folder, folder / LOCK):
         try:
             for name in (SUMMARY, REPORT, "*.csv"):
                 remove_leftovers(folder, name)
             yield
         finally:
             with suppress(OSError):
-                (folder / ".lock").unlink()
+                (folder / LOCK).unlink()
                 if is_new:
                     folder.rmdir()
 
@@ -70,7 +78,44 @@ def remove_leftovers(folder: Path, pattern: str) -> None:
 
 
 def existing_results(folder: Path, patterns: Iterable[str]) -> list[Path]:
-    return sorted({path for name in (*patterns, SUMMARY, REPORT) for path in folder.glob(name)})
+    present = [path.name for path in folder.iterdir()] if folder.is_dir() else []
+    return [folder / name for name in sorted(present) if _is_result(name, patterns)]
+
+
+def _is_result(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatch(name, pattern) for pattern in (*patterns, SUMMARY, REPORT))
+
+
+def identify(inputs: Iterable[Path | str]) -> dict[FileId, str]:
+    """The files that a command reads, under whatever name; "-" may be redirected from one."""
+    found = {}
+    for name in inputs:
+        with suppress(OSError, ValueError):
+            status = os.fstat(sys.stdin.fileno()) if name == "-" else Path(name).stat()
+            found[status.st_dev, status.st_ino] = "standard input" if name == "-" else str(name)
+    return found
+
+
+def protect(
+    folder: Path, patterns: Iterable[str], inputs: dict[FileId, str], state: Path | None
+) -> None:
+    """Raise if the results could replace or remove an input, or the state."""
+    at_risk = existing_results(folder, patterns)
+    for hidden in folder / PARTS, folder / STREAMS:
+        at_risk += hidden.iterdir() if hidden.is_dir() else ()
+    names = [inputs[key] for key in identify(at_risk).keys() & inputs.keys()]
+    if state and state.resolve().is_relative_to(folder.resolve()):
+        top = state.resolve().relative_to(folder.resolve()).parts[:1]
+        if any(name in (PARTS, STREAMS, LOCK) or _is_result(name, patterns) for name in top):
+            names.append(str(state))
+    if names:
+        raise InputError(f"The results would replace {names[0]}. Choose another -o.")
+
+
+def set_aside(path: Path) -> Path:
+    """Give a file a free name that no result has, and return it."""
+    names = (f"earlier{number or ''}_{path.name}" for number in count())
+    return path.rename(next(p for name in names if not (p := path.with_name(name)).exists()))
 
 
 def refuse_overwrite(folder: Path, patterns: Iterable[str]) -> None:
@@ -82,7 +127,8 @@ def refuse_overwrite(folder: Path, patterns: Iterable[str]) -> None:
     else:
         return
     raise InputError(
-        f"{folder} already holds {holding}. Choose another folder, or replace them with --force."
+        f"{folder} already holds {holding}. Choose another folder to keep them; "
+        "--force would replace them."
     )
 
 
@@ -105,11 +151,12 @@ def write_report(folder: Path, page: Page) -> None:
         path.write_text(page.html(), encoding="utf-8", errors="replace")
 
 
-def remove_stale_results(folder: Path, kept: Iterable[str]) -> None:
-    """Remove the results that the folder's old summary lists and that were not replaced."""
+def remove_superseded(folder: Path, patterns: Iterable[str], kept: Iterable[str]) -> None:
+    """Remove the old summary's results that now go by another name, as in another format."""
     listed = read_summary(folder).get("outputs", ())
     for name in {Path(name).name for name in listed} - {*kept, SUMMARY}:
-        (folder / name).unlink(missing_ok=True)
+        if _is_result(name, patterns):
+            (folder / name).unlink(missing_ok=True)
 
 
 def plain(value: Any) -> Any:

@@ -1,8 +1,10 @@
 """What a job must supply to the runner."""
 
+import logging
 import shutil
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -12,6 +14,8 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.errors import StateError
 from driftspan.io.parts import Parts
+from driftspan.io.writers import Column, append_csv, json_lines
+from driftspan.jobs._bookmark import Bookmark
 from driftspan.report import Page
 
 Summary = dict[str, Any]
@@ -45,11 +49,14 @@ class Job(ABC, Generic[BlockT]):
         its results so far, and a later run resumes only the model.
     model : object
         From `create`, or from the state file.
+    freeze : bool or None
+        Whether to freeze or unfreeze a saved model; None leaves it as it is.
     memory : dict
         Plain data and arrays that are saved for as long as the model, such as column names.
-    tally : dict
-        Plain data and arrays that describe the results so far, for the summary and the report.
-        It is saved with each checkpoint, and is empty whenever the results start anew.
+    counts, plots : dataclass
+        What the results so far add up to, for the summary and the report; see `begin_results`.
+    inputs : list
+        Every file that the command reads, which the results must not touch.
     position : int
         How many samples of this input came before the current block.
     parts : Parts
@@ -65,15 +72,20 @@ class Job(ABC, Generic[BlockT]):
     """Whether bad input in a file, too, ends the job with its results so far."""
 
     model: Any
+    counts: Any = None
+    plots: Any = None
     parts: Parts
 
-    def __init__(self, name: str, *, live: bool = False) -> None:
+    def __init__(self, name: str, *, live: bool = False, freeze: bool | None = None) -> None:
         self.name = name
         self.live = live
+        self.freeze = freeze
+        self.inputs: list[Path | str] = []
         self.memory: dict[str, Any] = {}
-        self.tally: dict[str, Any] = {}
         self.position = 0
         self.writes_files = False
+        self.emit: Callable[[bytes], None] = print_lines
+        self.announced: list[str] = []
 
     def open(self) -> None:
         """Look at the input. `memory` is restored by now, and the model comes next."""
@@ -86,6 +98,14 @@ class Job(ABC, Generic[BlockT]):
         """Raise `StateError` unless a saved model suits this job. See `check_options`."""
         self.check_options(model, type(self.create()), {})
 
+    def begin_results(self) -> None:
+        """Set `counts` and `plots` as they are before the first result.
+
+        Both are dataclasses of plain data, arrays, models and other dataclasses. A checkpoint
+        keeps `counts` for good, so a released field stays and a new one needs a default. It drops
+        `plots` once their fields have changed, and they start again from that sample.
+        """
+
     @abstractmethod
     def read(self) -> Generator[BlockT, None, None]:
         """Yield the input's blocks from its start. A file may be read more than once."""
@@ -97,6 +117,10 @@ class Job(ABC, Generic[BlockT]):
         """
         return [np.asarray(block)]
 
+    def bookmark(self) -> Bookmark:
+        """Return what keeps this job's place in a file."""
+        return Bookmark(self.identity)
+
     def fraction(self) -> float | None:
         """Return the share of the input that has been read, if that is known."""
         return None
@@ -105,12 +129,28 @@ class Job(ABC, Generic[BlockT]):
     def step(self, block: BlockT) -> None:
         """Give a block to the model, and write its results."""
 
-    def flush(self) -> bool:
-        """Close any open part before a checkpoint. Return False to put the checkpoint off."""
-        return True
+    def write_rows(self, name: str, columns: Mapping[str, Column]) -> None:
+        """Add rows to a CSV result or, without a folder, print them as JSON lines."""
+        if self.writes_files:
+            append_csv(self.parts, name, columns)
+        else:
+            self.emit(json_lines(columns))
+
+    def announce(self, note: str) -> None:
+        """Say at once what the summary will say, since a live run may never end."""
+        self.announced.append(note)
+        logging.getLogger("driftspan").info(note)
+
+    @property
+    def holds_samples(self) -> bool:
+        """Whether some samples still wait for their results, which puts a checkpoint off."""
+        return False
+
+    def flush(self) -> None:
+        """Write the results of every sample so far, and close any open part."""
 
     def finish(self) -> None:
-        """Write what is left after the last block. `flush` follows."""
+        """Write what is left after the last block and a `flush`. The input may yet grow."""
 
     def close(self) -> None:
         """Release threads and files. This is called last, however the job ends."""
@@ -124,14 +164,14 @@ class Job(ABC, Generic[BlockT]):
 
     @abstractmethod
     def summarize(self) -> Summary:
-        """Return entries for summary.json, from `tally` and the model.
+        """Return entries for summary.json, from `counts` and the model.
 
         The entry `headline`, one sentence, is also printed.
         """
 
     @abstractmethod
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
-        """Fill in report.html. The finished results are in `folder`."""
+        """Fill in report.html. The finished results are in `folder`, and `plots` is not empty."""
 
     def check_options(self, model: Any, kind: type, given: dict[str, Any]) -> None:
         """Refuse a saved model of another class, or one whose attributes differ from `given`."""
@@ -144,3 +184,8 @@ class Job(ABC, Generic[BlockT]):
                 raise StateError(
                     f"its model has {option}={saved!r}, and the options ask for {value!r}."
                 )
+
+
+def print_lines(lines: bytes, /) -> None:
+    sys.stdout.buffer.write(lines)
+    sys.stdout.buffer.flush()

@@ -1,6 +1,7 @@
 """A pipe that interleaves devices: one model for each, all in this process."""
 
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from driftspan._types import Array
@@ -8,25 +9,29 @@ from driftspan.errors import DriftspanError, InputError
 from driftspan.io.tables import Block, Layout, TableFile
 from driftspan.io.tables.split import Substream, check_stream_count, group_rows
 from driftspan.io.writers import json_lines
-from driftspan.jobs._job import Settings
+from driftspan.jobs._job import Settings, print_lines
 from driftspan.jobs._runner import Run
 from driftspan.jobs._signals import Signals
 from driftspan.jobs._stream_index import MakeJob, Outcome, saved_sensors, settings_for
-from driftspan.jobs._table_summary import columns_note
+from driftspan.jobs._table_counts import columns_note
 from driftspan.jobs._timer import feed_all
-from driftspan.jobs.table import TableJob, print_lines
+from driftspan.jobs.table import TableJob
 
 _log = logging.getLogger("driftspan")
 
 
 def run_live_streams(
-    make_job: MakeJob, pipe: TableFile, by: str, settings: Settings
+    make_job: MakeJob,
+    pipe: TableFile,
+    by: str,
+    settings: Settings,
+    protect: Callable[[Settings], None],
 ) -> list[Outcome]:
     """Answer a pipe until it ends or a signal comes. The caller holds the locks."""
     layout = pipe.open(saved_sensors(settings.state))
     _log.info(columns_note(layout))
     with ExitStack() as stack, Signals() as signals:
-        fleet = _Fleet(make_job, layout, by, settings, stack)
+        fleet = _Fleet(make_job, layout, by, settings, stack, protect)
         try:
             feed_all(signals.until_stopped(pipe.blocks()), fleet.feed, fleet.checkpoint, settings)
         except InputError:
@@ -37,13 +42,20 @@ def run_live_streams(
 
 class _Fleet:
     def __init__(
-        self, make_job: MakeJob, layout: Layout, by: str, settings: Settings, stack: ExitStack
+        self,
+        make_job: MakeJob,
+        layout: Layout,
+        by: str,
+        settings: Settings,
+        stack: ExitStack,
+        protect: Callable[[Settings], None],
     ) -> None:
         self._make_job = make_job
         self._layout = layout
         self._by = by
         self._settings = settings
         self._stack = stack
+        self._protect = protect
         self._running: dict[str, tuple[TableJob, Run]] = {}
         self._failed: dict[str, Outcome] = {}
         self._taken: dict[str, str] = {}
@@ -89,7 +101,8 @@ class _Fleet:
     def _start(self, stream: str) -> tuple[TableJob, Run]:
         job = self._make_job(Substream(f"{self._by} {stream}", self._layout, live=True))
         job.emit = self._answers.append
-        run = Run(job, settings_for(stream, self._settings, self._taken), exclusive=False)
+        self._protect(own := settings_for(stream, self._settings, self._taken))
+        run = Run(job, own, exclusive=False)
         self._stack.enter_context(run).start()
         self._running[stream] = job, run
         return job, run

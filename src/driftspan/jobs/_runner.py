@@ -3,35 +3,34 @@
 To add a job, subclass `Job` (or `jobs.table.TableJob`, if it reads a table) and supply:
 
 - `create`, a new model, and `read`, the input as blocks that can be sliced;
-- `step`, which writes through `self.parts` and keeps its counts in `self.tally`. Use
-  `parts.append` for CSV. For a container such as a video, open `parts.new(name)` when there is
-  something to write, close it in `flush`, and concatenate the parts in `join`;
+- `begin_results`, which sets up `counts` and `plots`;
+- `step`, which adds to those and writes through `write_rows`. For a container such as a video,
+  open `parts.new(name)` when there is something to write, close it in `flush`, and concatenate
+  the parts in `join`;
 - `finish`, for files written once (`parts.whole`), then `summarize` and `report`.
 
-Whatever must survive a crash belongs in the model, `tally` or `memory`; the runner saves those
-together. To resume, it reads the input again, compares a hash of the samples that were consumed,
-and hands `step` only the rest. So a job holds no code for resuming.
+Whatever must survive a crash belongs in the model, `counts` or `memory`; the runner saves those
+together. To resume, it reads the input again, recognises the samples that were consumed, and hands
+`step` only the rest. So a job holds no code for resuming, freezing or mending its results.
 
 The state file is the single point of commitment. Parts reach the disk before it names them, and
 results are moved into place only after it records that they are complete.
 """
 
+import copy
 import glob
-import hashlib
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from driftspan import __version__
+from driftspan._files import make_folder
 from driftspan.errors import InputError, StateError
-from driftspan.io.parts import Parts
-from driftspan.jobs import _folder
+from driftspan.jobs import _folder, _recovery
+from driftspan.jobs._checkpoint import Checkpoint
 from driftspan.jobs._job import Job, Settings, Summary
 from driftspan.jobs._signals import Interrupted, Signals
 from driftspan.jobs._timer import feed_all
@@ -80,31 +79,39 @@ class Run:
         self.settings = settings
         self.has_news = False
         self._is_unsaved = False
+        self._is_finished = True
         self._exclusive = exclusive
         self._cleanup = ExitStack()
-        self._saved: dict[str, Any] = {}
-        self._lanes: list[Any] = []
-        self._first_position = 0
+        self._reading = ExitStack()
+        self._notes: Any = None
+        self._saved: Checkpoint | None = None
+        self._has_new_options = False
+        self._same_options = True
+        self._first_position = self._plots_from = 0
         self._saved_at = time.monotonic()
 
     def __enter__(self) -> Self:
-        output, state = self.settings.output, self.settings.state
-        if output is None and not self.job.live:
+        job, output, state = self.job, self.settings.output, self.settings.state
+        if output is None and not job.live:
             raise InputError("Name a folder for the results with -o DIR.")
+        if state and state.is_dir():
+            raise StateError(f"{state} is a folder; one stream's --state is a file.")
         with ExitStack() as cleanup:
-            if state and state.is_dir():
-                raise StateError(f"{state} is a folder; one stream's --state is a file.")
+            if output and not self.settings.one_of_many:
+                _folder.protect(output, job.outputs, _folder.identify(job.inputs), state)
             if output and self._exclusive:
                 cleanup.enter_context(_folder.occupied(output))
             elif output:
-                output.mkdir(parents=True, exist_ok=True)
+                make_folder(output)
             if state and self._exclusive:
                 cleanup.enter_context(_folder.guarded_state(state))
             if state and not self.settings.one_of_many:
                 _folder.remove_leftovers(state.resolve().parent, glob.escape(state.resolve().name))
             cleanup.callback(self._drop_uncommitted_parts)
-            cleanup.callback(self.job.close)
+            cleanup.callback(job.close)
+            cleanup.callback(self._reading.close)
             self._restore()
+            self._bookmark = job.bookmark()
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -113,11 +120,26 @@ class Run:
 
     def start(self) -> Iterable[Any]:
         """Claim the output folder, and return the blocks that the model has not seen."""
-        job = self.job
-        rest = None if job.live else self._skip_consumed()
-        same_input = rest is not None or (job.live and self._saved.get("live", False))
-        if self.settings.output:
-            self._claim(self.settings.output, same_input)
+        job, saved, state = self.job, self._saved, self.settings.state
+        rest = self._skip_consumed()
+        same_input = rest is not None or bool(job.live and saved and saved.live)
+        claim = self.settings.output and _recovery.claim(job, self.settings, saved, same_input)
+        if state and self._has_new_options:
+            # The options last even if no new sample comes.
+            save(job.model, state.resolve(), notes=saved.notes() if saved else self._notes)
+        job.begin_results()
+        if claim:
+            job.parts, job.writes_files = claim.parts, True
+            job.position = self._first_position = self._plots_from = claim.first_position
+        if claim and saved and (claim.carries_on or rest is not None):
+            self._same_options, self._is_finished = saved.same_options, saved.finished
+            if claim.replays:
+                self._replay(saved, claim)
+                rest = self._skip_consumed()
+            elif claim.carries_on:
+                self._plots_from, job.position = saved.restore_results(job), saved.position
+            if rest is not None and not self.settings.one_of_many:
+                _log.info(f"{job.name}: carrying on after {job.position:,} {job.unit}.")
         return self._read() if rest is None else rest
 
     def feed(self, block: Any) -> None:
@@ -127,8 +149,11 @@ class Run:
         # If the step fails halfway, the model and its results disagree and must not be saved.
         self._is_unsaved = False
         self.job.step(block)
-        self._consume(block)
+        self.job.position += len(block)
+        if self.settings.state and not self.job.live:
+            self._bookmark.add(block)
         self.has_news = self._is_unsaved = True
+        self._is_finished = False
         self.checkpoint_if_due()
 
     def checkpoint_if_due(self) -> None:
@@ -136,8 +161,9 @@ class Run:
             self.checkpoint()
 
     def checkpoint(self) -> None:
-        if self.settings.state and self._is_unsaved and self.job.flush():
-            self._save(finished=False)
+        if self.settings.state and self._is_unsaved and not self.job.holds_samples:
+            self.job.flush()
+            self._save()
 
     def finish(self) -> Summary:
         """Assemble the results, save the state, and write the summary and the report."""
@@ -145,12 +171,9 @@ class Run:
         if not job.position:
             raise InputError(f"{job.name} holds no {job.unit}.")
         count = job.position - self._first_position
-        if count and (self.has_news or not self._saved["finished"]):
-            job.finish()
-            job.flush()
-            if job.writes_files:
-                job.parts.assemble(job.join)
-            self._save(finished=True)
+        if count and not self._is_finished:
+            self._assemble()
+            self._save()
         summary: Summary = {"command": job.command, "version": __version__, "input": job.name}
         summary[job.unit] = count
         if self._first_position:
@@ -164,16 +187,17 @@ class Run:
     def _restore(self) -> None:
         job, state = self.job, self.settings.state
         if state is None or not state.exists():
+            if job.freeze:
+                raise InputError(
+                    "--freeze needs a model that has learnt: name its file with --state."
+                )
             job.open()
             job.model = job.create()
             return
-        model, notes = load_with_notes(state)
-        if isinstance(notes, dict) and "checkpoint" in notes:
-            self._saved = notes["checkpoint"]
-            if self._saved["command"] == job.command:
-                job.memory = self._saved["memory"]
-            else:
-                self._saved = {}
+        model, self._notes = load_with_notes(state)
+        self._saved = Checkpoint.from_notes(self._notes, job.command)
+        job.memory = self._saved.memory if self._saved else {}
+        before = repr(model), getattr(model, "frozen", None)
         try:
             job.open()
             job.adopt(model)
@@ -181,82 +205,83 @@ class Run:
             raise StateError(
                 f"{state} does not suit {job.name}: {error} To start anew, name another state file."
             ) from error
+        if job.freeze is not None:
+            (model.freeze if job.freeze else model.unfreeze)()
         job.model = model
+        self._has_new_options = before != (repr(model), model.frozen)
+        if self._saved and self._has_new_options:
+            self._saved.same_options = False
 
     def _read(self) -> Iterator[Any]:
-        return self._cleanup.enter_context(closing(self.job.read()))
-
-    def _consume(self, block: Any) -> None:
-        self.job.position += len(block)
-        if self.settings.state and not self.job.live:
-            lanes = self.job.identity(block)
-            self._lanes = self._lanes or [hashlib.sha256() for _ in lanes]
-            for digest, lane in zip(self._lanes, lanes, strict=True):
-                digest.update(lane if isinstance(lane, bytes) else np.ascontiguousarray(lane))
-
-    def _digest(self) -> list[str]:
-        return [lane.hexdigest() for lane in self._lanes]
+        """Start reading the input, and end any earlier reading."""
+        self._reading.close()
+        return self._reading.enter_context(closing(self.job.read()))
 
     def _skip_consumed(self) -> Iterable[Any] | None:
         """Return the rest of the input if it begins with what the checkpoint consumed."""
-        job = self.job
-        if not self._saved.get("digest"):
+        saved = self._saved
+        if self.job.live or saved is None or saved.bookmark is None:
             return None
-        blocks = self._read()
-        for block in blocks:
-            wanted = self._saved["position"] - job.position
-            self._consume(block[:wanted])
-            if len(block) >= wanted:
-                if self._digest() == self._saved["digest"]:
-                    if not self.settings.one_of_many:
-                        _log.info(f"{job.name}: carrying on after {job.position:,} {job.unit}.")
-                    return chain([block[wanted:]], blocks)
-                break
-        job.position, self._lanes = 0, []
-        return None
+        return self._bookmark.skip(saved.bookmark, saved.position, self._read)
 
-    def _claim(self, output: Path, same_input: bool) -> None:
-        job, saved, force = self.job, self._saved, self.settings.force
-        parts = Parts(output, saved.get("parts"))
-        parts.publish()
-        replaces_live_results = job.live and force and saved.get("finished")
-        if same_input and saved["parts"] and parts.intact() and not replaces_live_results:
-            parts.rewind()
-            job.tally, job.position = saved["tally"], saved["position"]
-            self._first_position = saved["first_position"]
+    def _replay(self, saved: Checkpoint, claim: _recovery.Claim) -> None:
+        """Make results again from consumed samples. A stand-in learns them, not the model."""
+        job, model, first = self.job, self.job.model, claim.first_position
+        is_exact = _recovery.is_repeatable(job, saved)
+        how = "" if is_exact else ", as the saved model judges them now"
+        _log.warning(
+            f"{job.name}: making results again for {saved.position - first:,} {job.unit}{how}."
+        )
+        job.model = model.__sklearn_clone__() if is_exact else copy.deepcopy(model).freeze()
+        job.position, job.writes_files, emit, job.emit = 0, False, job.emit, lambda _: None
+        claim.parts.muted = claim.kept
+        for block in self._bookmark.consumed(saved.position, self._read):
+            cut = max(0, first - job.position)
+            for piece in block[:cut], block[cut:]:
+                if len(piece):
+                    if job.position == first:
+                        job.flush()
+                        job.begin_results()
+                        job.writes_files = True
+                    job.step(piece)
+                    job.position += len(piece)
+        if saved.finished:
+            self._assemble()
         else:
-            if same_input and not (saved["finished"] or job.live or force):
-                raise StateError(
-                    f"{self.settings.state} stopped after {job.position:,} {job.unit}, and their "
-                    f"results are not in {output}. Give the same -o as before, delete the state "
-                    "file to start again, or go on without them with --force."
-                )
-            if not force:
-                _folder.refuse_overwrite(output, job.outputs)
-            for result in _folder.existing_results(output, job.outputs):
-                if result.resolve() == Path(job.name).resolve():
-                    raise InputError(f"The results would replace {job.name}. Choose another -o.")
-            parts = Parts(output)
-            parts.begin()
-            self._first_position = job.position
-        job.parts, job.writes_files = parts, True
+            job.flush()
+        job.model, job.position, job.emit, claim.parts.muted = model, saved.position, emit, ()
+        if claim.carries_on:
+            self._plots_from = saved.restore_results(job)
+        self._skip_consumed()
+        self._save()
+        claim.parts.publish()
+        claim.parts.rewind()
 
-    def _save(self, *, finished: bool) -> None:
+    def _assemble(self) -> None:
+        job = self.job
+        job.flush()
+        job.finish()
+        if job.writes_files:
+            job.parts.assemble(job.join)
+        self._is_finished = True
+
+    def _save(self) -> None:
         job = self.job
         if self.settings.state is None:
             return
-        checkpoint = {
-            "command": job.command,
-            "live": job.live,
-            "position": job.position,
-            "first_position": self._first_position,
-            "digest": self._digest(),
-            "finished": finished,
-            "parts": job.parts.commit() if job.writes_files else None,
-            "memory": job.memory,
-            "tally": job.tally,
-        }
-        save(job.model, self.settings.state.resolve(), notes={"checkpoint": checkpoint})
+        checkpoint = Checkpoint(
+            job.command,
+            job.live,
+            job.position,
+            self._first_position,
+            self._is_finished,
+            self._same_options,
+            bookmark=None if job.live else self._bookmark.saved(),
+            parts=job.parts.commit() if job.writes_files else None,
+            memory=job.memory,
+        )
+        checkpoint.keep_results(job, self._plots_from)
+        save(job.model, self.settings.state.resolve(), notes=checkpoint.notes())
         if job.writes_files:
             job.parts.mark_checkpoint()
         self._saved_at, self._is_unsaved = time.monotonic(), False
@@ -265,13 +290,19 @@ class Run:
         job = self.job
         job.parts.publish()
         job.parts.discard()
-        _folder.remove_stale_results(output, job.parts.finished)
         reports = [_folder.REPORT] if self.settings.report else []
         summary["outputs"] = [*job.parts.finished, _folder.SUMMARY, *reports]
+        _folder.remove_superseded(output, job.outputs, summary["outputs"])
         _folder.write_summary(output, summary)
-        if self.settings.report:
+        has_plots = job.position > self._plots_from
+        if self.settings.report and (has_plots or not (output / _folder.REPORT).exists()):
             page = Page(f"driftspan {job.command}", job.name, summary.get("headline", ""))
-            if job.position > self._first_position:
+            if self._plots_from > self._first_position:
+                page.text(
+                    f"The plots leave out the first {self._plots_from:,} {job.unit}, which "
+                    "another version of driftspan handled."
+                )
+            if has_plots:
                 job.report(page, summary, output)
             _folder.write_report(output, page)
 

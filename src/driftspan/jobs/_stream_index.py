@@ -115,7 +115,7 @@ def write_index(
     columns["error"] = [outcome.error for outcome in outcomes]
     with replacing(output / STREAM_LIST) as path:
         path.write_bytes(csv_bytes(columns))
-    _folder.remove_stale_results(output, [STREAM_LIST])
+    _folder.remove_superseded(output, [], [])
     summary["outputs"] = [STREAM_LIST, _folder.SUMMARY, *[_folder.REPORT] * settings.report]
     _folder.write_summary(output, summary)
     if settings.report:

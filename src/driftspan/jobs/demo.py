@@ -7,12 +7,12 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.datasets import make_stream
-from driftspan.io.writers import append_csv, csv_bytes
+from driftspan.io.writers import csv_bytes
 from driftspan.jobs._folder import read_summary
 from driftspan.jobs._job import Job, Summary
 from driftspan.metrics import subspace_error
 from driftspan.report import Page
-from driftspan.report.demo import fill_demo_report
+from driftspan.report.demo import DemoSeries, fill_demo_report
 from driftspan.trackers import RobustTracker
 
 _ROWS, _SENSORS, _RANK, _JUMP_AT = 2000, 100, 4, 1000
@@ -26,6 +26,8 @@ class DemoJob(Job[Array]):
 
     command = "demo"
     outputs = ("scores.csv", "errors.csv", "stream.csv", "components.npy")
+
+    counts: DemoSeries
 
     def __init__(self, seed: int = 0) -> None:
         super().__init__(f"built-in stream {seed}")
@@ -44,6 +46,9 @@ class DemoJob(Job[Array]):
     def create(self) -> RobustTracker:
         return RobustTracker()
 
+    def begin_results(self) -> None:
+        self.counts = DemoSeries()
+
     def read(self) -> Generator[Array, None, None]:
         yield from np.arange(_ROWS).reshape(-1, _ROWS_PER_MEASUREMENT)
 
@@ -61,23 +66,27 @@ class DemoJob(Job[Array]):
             "score": result.score,
             "planted_outlier": stream.outlier_rows[block],
         }
-        append_csv(self.parts, "scores.csv", scores)
+        self.write_rows("scores.csv", scores)
 
         mean, components = _window_pca(stream.X[max(0, last + 1 - _PCA_WINDOW) : last + 1])
         seen = np.where(np.isnan(stream.X[block]), mean, stream.X[block])
         truth = stream.basis_at(last)
-        news = {
-            "row": np.array([last]),
-            "driftspan": np.array([subspace_error(self.model.components_, truth)]),
-            "pca": np.array([subspace_error(components, truth)]),
-            "driftspan_sensor": result.low_rank[:, 0],
-            "pca_sensor": (mean + (seen - mean) @ components.T @ components)[:, 0],
-        }
-        for key, values in news.items():
-            self.tally[key] = np.concatenate([self.tally.get(key, values[:0]), values])
+        series = self.counts
+        series.row = np.append(series.row, last)
+        series.driftspan = np.append(
+            series.driftspan, subspace_error(self.model.components_, truth)
+        )
+        series.pca = np.append(series.pca, subspace_error(components, truth))
+        series.driftspan_sensor = np.append(series.driftspan_sensor, result.low_rank[:, 0])
+        fitted = mean + (seen - mean) @ components.T @ components
+        series.pca_sensor = np.append(series.pca_sensor, fitted[:, 0])
 
     def finish(self) -> None:
-        errors = {key: self.tally[key] for key in ("row", "driftspan", "pca")}
+        errors = {
+            "row": self.counts.row,
+            "driftspan": self.counts.driftspan,
+            "pca": self.counts.pca,
+        }
         self.parts.whole("errors.csv").write_bytes(csv_bytes(errors))
         sensors = {f"sensor_{j + 1}": column for j, column in enumerate(self._stream.X.T.round(5))}
         self.parts.whole("stream.csv").write_bytes(csv_bytes(sensors))
@@ -85,7 +94,7 @@ class DemoJob(Job[Array]):
             np.save(file, self.model.components_)
 
     def summarize(self) -> Summary:
-        ours, pca = (float(np.median(self.tally[key])) for key in ("driftspan", "pca"))
+        ours, pca = float(np.median(self.counts.driftspan)), float(np.median(self.counts.pca))
         return {
             "headline": f"Median subspace error: driftspan {ours:.3f}, ordinary PCA {pca:.3f}.",
             "notes": [
@@ -103,7 +112,7 @@ class DemoJob(Job[Array]):
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
         scores = np.genfromtxt(folder / "scores.csv", delimiter=",", names=True)
         fill_demo_report(
-            page, summary, self.tally, scores, self._stream, self.model.principal_axes()
+            page, summary, self.counts, scores, self._stream, self.model.principal_axes()
         )
 
 

@@ -1,9 +1,9 @@
 """`driftspan doa`: the directions of the sources in one recording."""
 
 import logging
-import sys
 import warnings
 from collections.abc import Generator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.doa import Directions, DirectionTracker, SensorArray, WidebandTracker
 from driftspan.errors import InputError, StateError, check_number
-from driftspan.io import writers
 from driftspan.io.recordings import Recording
 from driftspan.jobs._job import Job, Summary
 from driftspan.report import Page
@@ -35,6 +34,19 @@ _LEAST_PRESENCE = 0.1
 _POOR_FIT_OF_SOUND, _POOR_FIT = 0.65, 0.85
 
 
+@dataclass
+class DoaCounts:
+    every: int
+    rate_hz: float | None
+    visits: Array
+    """For each track of snapshots, how often it stood in each cell of the circle."""
+    n_samples: int = 0
+    n_rows: int = 0
+    n_rejected: int = 0
+    n_fitted: int = 0
+    fit_sum: int = 0
+
+
 class DoaJob(Job[Array]):
     """Track a recording: complex samples as narrowband snapshots, real ones as sound.
 
@@ -47,6 +59,8 @@ class DoaJob(Job[Array]):
     unit = "samples"
     keeps_partial_results = True
     model: DirectionTracker | WidebandTracker
+    counts: DoaCounts
+    plots: History
 
     def __init__(
         self,
@@ -58,9 +72,9 @@ class DoaJob(Job[Array]):
         every: int = 1,
         freeze: bool | None = None,
     ) -> None:
-        super().__init__(recording.name, live=recording.live)
+        super().__init__(recording.name, live=recording.live, freeze=freeze)
         self.recording, self.array, self.options = recording, array, dict(options or {})
-        self.every, self.freeze = every, freeze
+        self.every = every
         self._rate_hz = recording.sample_rate_hz if sample_rate_hz is None else sample_rate_hz
 
     def open(self) -> None:
@@ -87,8 +101,6 @@ class DoaJob(Job[Array]):
             options.setdefault("carrier_hz", recording.carrier_hz)
 
     def create(self) -> DirectionTracker | WidebandTracker:
-        if self.freeze:
-            raise InputError("--freeze needs a model that has learnt: name its file with --state.")
         if self.recording.is_complex and self.array.in_metres and "carrier_hz" not in self.options:
             raise InputError(
                 f"{self.name} does not state its carrier frequency. Give --carrier-hz, or the "
@@ -106,8 +118,12 @@ class DoaJob(Job[Array]):
         self.check_options(model, self._kind, self.options)
         if model.array != self.array:
             raise StateError("its model has another array.")
-        if self.freeze is not None:
-            model.freeze() if self.freeze else model.unfreeze()
+
+    def begin_results(self) -> None:
+        model = self.model
+        shape = model.n_columns * self.recording.is_complex, 360 * _CELLS_PER_DEG
+        self.counts = DoaCounts(self.every, self._rate_hz, np.zeros(shape, np.int64))
+        self.plots = History(latest_deg=np.full(model.n_columns, np.nan))
 
     def read(self) -> Generator[Array, None, None]:
         return self.recording.blocks()
@@ -119,35 +135,39 @@ class DoaJob(Job[Array]):
         self.recording.close()
 
     def step(self, block: Array) -> None:
-        tally, model = self.tally, self.model
-        if not tally:
-            self._begin()
-        if (tally["every"], tally["rate_hz"]) != (self.every, self._rate_hz):
+        counts, history, model = self.counts, self.plots, self.model
+        if (counts.every, counts.rate_hz) != (self.every, self._rate_hz):
             raise StateError(
                 "The results so far were made with another --every or sample rate. Give the same."
             )
-        history, results, first = self._history, [], self.position
+        if isinstance(model, WidebandTracker) and not self.position:
+            model.new_recording()
+        if not history.span:
+            history.first_sample = self.position
+            history.span = 2 * model.hop_ if isinstance(model, WidebandTracker) else 4
+        counts.n_samples += len(block)
+        results, first = [], self.position
         while len(block):
-            count = history.span - tally["n_samples"] % history.span
+            count = history.samples_to_next
             piece, block = block[:count], block[count:]
             results.append(result := model.track(piece))
-            tally["n_samples"] += len(piece)
+            history.n_samples += len(piece)
             if len(result.rejected):
-                tally["latest"] = _heard_deg(result[-1])
+                history.latest_deg = _heard_deg(result[-1])
             if len(piece) == count:
-                history.add(self._spectrum()[1], tally["latest"])
+                history.add(self._spectrum()[1])
         fields = zip(*(vars(result).values() for result in results), strict=True)
         joined: list[Any] = [None if part[0] is None else np.concatenate(part) for part in fields]
         self._write(Directions(*joined), first)
         self._count(Directions(*joined))
 
     def finish(self) -> None:
-        if not self.tally["n_rows"]:
+        if not self.counts.n_rows:
             raise InputError(f"{self.name} has {self.position} samples, too few for one frame.")
 
     def summarize(self) -> Summary:
-        tally, model, found = self.tally, self.model, self._overall_deg()
-        fit = tally["fit_sum"] / tally["n_fitted"] / 1000 if tally["n_fitted"] else None
+        counts, model, found = self.counts, self.model, self._overall_deg()
+        fit = counts.fit_sum / counts.n_fitted / 1000 if counts.n_fitted else None
         notes = []
         if len(found) < (model.n_sources or 0):
             notes.append(
@@ -167,8 +187,8 @@ class DoaJob(Job[Array]):
             "angle_convention": model.convention,
             "n_sensors": model.array.n_sensors,
             "sample_rate_hz": self._rate_hz,
-            "duration_s": tally["n_samples"] / self._rate_hz if self._rate_hz else None,
-            f"{self._flag}_share": tally["n_rejected"] / tally["n_rows"],
+            "duration_s": counts.n_samples / self._rate_hz if self._rate_hz else None,
+            f"{self._flag}_share": counts.n_rejected / counts.n_rows,
             "model_fit": fit,
         }
         if isinstance(model, WidebandTracker):
@@ -179,7 +199,7 @@ class DoaJob(Job[Array]):
         return summary | {"carrier_hz": model.carrier_hz}
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
-        model, history = self.model, self._history
+        model, history = self.model, self.plots
         page.facts(
             {
                 "Sources": len(summary["azimuth_deg"]),
@@ -195,16 +215,15 @@ class DoaJob(Job[Array]):
         scan, overall = self._spectrum()
         if model.compass:
             scan = model.array.compass_deg(scan)
-        if len(history) > 1:
+        if len(history.spectra) > 1:
             overall = history.spectra.mean(axis=0)
-            samples = self.tally["first_sample"] + history.span * np.arange(1, len(history) + 1)
             page.heading(
                 "Directions over time",
                 f"Angles are in {model.convention}. Darker means more evidence; "
                 "dots mark the sources while they are heard.",
             )
             with page.plot("The spectrum over time, with the tracks", height=3.8) as axes:
-                times = samples / (self._rate_hz or 1)
+                times = history.samples / (self._rate_hz or 1)
                 plot_directions(axes, times, scan, history.spectra, history.angles_deg)
                 axes.set(xlabel="seconds" if self._rate_hz else "snapshot", ylabel="degrees")
         if isinstance(model, WidebandTracker):
@@ -222,33 +241,12 @@ class DoaJob(Job[Array]):
     def _flag(self) -> str:
         return "rejected" if self.recording.is_complex else "silent"
 
-    @property
-    def _history(self) -> History:
-        first_span = 2 * self.model.hop_ if isinstance(self.model, WidebandTracker) else 4
-        return History(self.tally["history"], first_span)
-
-    def _begin(self) -> None:
-        if isinstance(self.model, WidebandTracker) and not self.position:
-            self.model.new_recording()
-        n_columns = self.model.n_columns
-        self.tally.update(
-            dict.fromkeys(("n_samples", "n_rows", "n_rejected", "n_fitted", "fit_sum"), 0),
-            every=self.every,
-            rate_hz=self._rate_hz,
-            first_sample=self.position,
-            history={},
-            latest=np.full(n_columns, np.nan),
-            visits=np.zeros(
-                (n_columns * self.recording.is_complex, 360 * _CELLS_PER_DEG), np.int64
-            ),
-        )
-
     def _spectrum(self) -> tuple[Array, Array]:
         scan, spectrum = self.model.spectrum()
         return scan, np.log(spectrum) if self.recording.is_complex else spectrum
 
     def _write(self, result: Directions, first_sample: int) -> None:
-        rows = np.arange(-self.tally["n_rows"] % self.every, len(result.rejected), self.every)
+        rows = np.arange(-self.counts.n_rows % self.every, len(result.rejected), self.every)
         if not len(rows):
             return
         result, columns = result[rows], {}
@@ -264,30 +262,26 @@ class DoaJob(Job[Array]):
             columns[f"strength_{column + 1}_db"] = result.strength_db[:, column].round(1)
         columns["n_sources"], columns[self._flag] = result.n_sources, result.rejected
         columns["model_fit"] = result.model_fit.round(3)
-        if self.writes_files:
-            writers.append_csv(self.parts, DIRECTIONS, columns)
-        else:
-            sys.stdout.buffer.write(writers.json_lines(columns))
-            sys.stdout.buffer.flush()
+        self.write_rows(DIRECTIONS, columns)
 
     def _count(self, result: Directions) -> None:
-        tally, fits = self.tally, result.model_fit[~np.isnan(result.model_fit)]
-        tally["n_rows"] += len(result.rejected)
-        tally["n_rejected"] += int(result.rejected.sum())
-        tally["n_fitted"] += len(fits)
+        counts, fits = self.counts, result.model_fit[~np.isnan(result.model_fit)]
+        counts.n_rows += len(result.rejected)
+        counts.n_rejected += int(result.rejected.sum())
+        counts.n_fitted += len(fits)
         # Whole thousandths add up alike wherever the blocks are cut.
-        tally["fit_sum"] += int(np.rint(1000 * fits).sum())
-        for visits, angles in zip(tally["visits"], _heard_deg(result).T, strict=False):
+        counts.fit_sum += int(np.rint(1000 * fits).sum())
+        for visits, angles in zip(counts.visits, _heard_deg(result).T, strict=False):
             cells = np.rint(angles[~np.isnan(angles)] * _CELLS_PER_DEG).astype(int) % len(visits)
             visits += np.bincount(cells, minlength=len(visits))
 
     def _overall_deg(self) -> Array:
         """For sound, the pooled peaks; for snapshots, each lasting track's median."""
-        model, visits = self.model, self.tally["visits"]
+        model, visits = self.model, self.counts.visits
         if isinstance(model, WidebandTracker):
             return np.sort(model.overall_deg())
-        counts = visits.sum(axis=1)
-        lasting = counts > _LEAST_PRESENCE * max(counts.max(), 0.3 * self.tally["n_rows"])
+        totals = visits.sum(axis=1)
+        lasting = totals > _LEAST_PRESENCE * max(totals.max(), 0.3 * self.counts.n_rows)
         medians = np.array([_circular_median(row) for row in visits[lasting]]) / _CELLS_PER_DEG
         is_signed = model.array.is_line and not model.compass
         return np.sort((medians + 180) % 360 - 180 if is_signed else medians)

@@ -1,25 +1,34 @@
 """`driftspan monitor`: alarms, events and repaired values for a table of sensors."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from driftspan._types import Array
-from driftspan.errors import InputError
 from driftspan.io import writers
-from driftspan.io.tables import Block, Source
+from driftspan.io.tables import Source
 from driftspan.jobs import _event_tables
-from driftspan.jobs._close_ups import CloseUps
 from driftspan.jobs._job import Summary
-from driftspan.jobs.table import Answers, TableJob
-from driftspan.monitor import QUIET_ROWS, WARMUP_ROWS, Event, Monitor, MonitorResult
-from driftspan.report import Page, Timeline
-from driftspan.report.monitor import blame_timeline, fill_monitor_report
+from driftspan.jobs.table import Answers, Stretch, TableCounts, TableJob
+from driftspan.monitor import QUIET_ROWS, Monitor, MonitorResult
+from driftspan.report import Page
+from driftspan.report.monitor import MonitorPlots, fill_monitor_report
 
 _EVENTS = "events.csv"
 _TOP_EVENTS = 20
+
+
+@dataclass
+class MonitorCounts(TableCounts):
+    alarms: int = 0
+    events: int = 0
+    """Those that have ended; `top` holds the most severe of them."""
+    top: list[dict[str, Any]] = field(default_factory=list)
+    ongoing: list[dict[str, Any]] = field(default_factory=list)
+    filled: int = 0
+    spikes: int = 0
 
 
 class MonitorJob(TableJob):
@@ -27,16 +36,14 @@ class MonitorJob(TableJob):
     outputs = ("scores.csv", _EVENTS, "filled.*", "cleaned.*")
 
     model: Monitor
+    counts: MonitorCounts
+    plots: MonitorPlots
 
     def __init__(self, source: Source, options: dict[str, Any], freeze: bool | None = None) -> None:
-        super().__init__(source)
-        self._options, self._freeze = options, freeze
-        self._early_times: list[str] = []
-        self._hindsight: MonitorResult | None = None
+        super().__init__(source, freeze)
+        self._options = options
 
     def create(self) -> Monitor:
-        if self._freeze:
-            raise InputError("--freeze needs a model that has learnt: name its file with --state.")
         return Monitor(**self._options)
 
     def adopt(self, model: Any) -> None:
@@ -44,89 +51,59 @@ class MonitorJob(TableJob):
         fixed = {key: value for key, value in self._options.items() if key == "n_components"}
         self.check_options(model, Monitor, fixed)
         super().adopt(model)
-        vars(model).update(self._options)
-        if self._freeze is not None:
-            (model.freeze if self._freeze else model.unfreeze)()
+        model.set_params(**self._options)
 
-    def step(self, block: Block) -> None:
-        self._block, self._block_start = block, self.model.position_
-        self._offset = self.position - self._block_start
-        if not (self.live or self.model.frozen):
-            if not self._early_times:
-                self._early_start = self.position
-            n_early = min(len(block), WARMUP_ROWS - self._block_start)
-            self._early_times += [self.time_of(block, row) for row in range(n_early)]
-        super().step(block)
+    def begin_results(self) -> None:
+        self.counts, self.plots = MonitorCounts(), MonitorPlots.of(self.layout.sensors)
 
-    def learn(self, values: Array) -> Answers:
-        first = self.model.position_ - self._block_start
-        result = self.model.track(values, times=lambda row: self.time_of(self._block, first + row))
-        return self._answers(result)
+    def learn(self, rows: Stretch) -> Answers:
+        start = self.model.position_
+        return self._answers(self.model.track(rows.values, times=rows.label), rows, start)
 
-    def judge(self, values: Array) -> Answers:
-        times = self._early_times
-        self._hindsight = self.model.decompose(values[: len(times)], times=times, follows=False)
-        return self._answers(self.model.decompose(values, follows=False))
+    def judge(self, rows: Stretch) -> Answers:
+        result = self.model.decompose(rows.values, times=rows.label, follows=False)
+        # The stream itself knows nothing of these events, so it will never end them.
+        result.events = [event._replace(ongoing=False) for event in result.events]
+        return self._answers(result, rows, 0)
 
-    def record(self, block: Block, answers: Answers, first_row: int) -> None:
-        tally, result = self.tally, answers.details
-        first = tally.setdefault("first_row", first_row)
-        events = self._records(result.events)
-        blame, expected = result.blame, result.expected
-        if self._hindsight is not None and not answers.ready.all():
-            # These events were judged as a stretch of their own, which began at the first held row.
-            start = first_row - self._early_start
-            rows = slice(start, start + np.count_nonzero(~answers.ready))
-            blame[~answers.ready] = self._hindsight.blame[rows]
-            expected[~answers.ready] = self._hindsight.expected[rows]
-            if start == 0:
-                early = [event._replace(ongoing=False) for event in self._hindsight.events]
-                events = self._records(early, first_row) + events
-
-        ended = [event for event in events if not event["ongoing"]]
-        tally["ongoing"] = [event for event in events if event["ongoing"]]
-        tally["events"] = tally.get("events", 0) + len(ended)
-        tally["top"] = _most_severe(tally.get("top", []) + ended)
-        alarm = answers.rows["alarm"]
-        tally["alarms"] = tally.get("alarms", 0) + int(np.count_nonzero(alarm))
+    def record(self, rows: Stretch, answers: Answers) -> None:
+        counts, alarm = self.counts, answers.rows["alarm"]
+        ended = [event for _, event in answers.events if not event["ongoing"]]
+        counts.ongoing = [event for _, event in answers.events if event["ongoing"]]
+        counts.events += len(ended)
+        counts.top = _most_severe(counts.top + ended)
+        counts.alarms += int(np.count_nonzero(alarm))
         if not self.writes_files:
             return
         if ended:
-            writers.append_csv(self.parts, _EVENTS, _event_tables.csv_columns(ended))
+            self.write_rows(_EVENTS, _event_tables.csv_columns(ended))
         filled = answers.cells["filled"]
-        changes = (
-            np.isfinite(filled) & ~np.isfinite(block.values),
-            np.abs(answers.cells["cleaned"] - filled) > 0,
-        )
-        for name, changed in zip(("filled", "spikes"), changes, strict=True):
-            tally[name] = tally.get(name, 0) + int(np.count_nonzero(changed))
-        label = (lambda row: self.time_of(block, row)) if self.layout.times else None
-        Timeline(tally.setdefault("score", {})).add(answers.rows["score"], label)
-        Timeline(tally.setdefault("threshold", {})).add(answers.rows["threshold"])
-        Timeline(tally.setdefault("alarm", {})).add(np.where(alarm, answers.rows["score"], np.nan))
-        blame_timeline(tally, blame.shape[1]).add(np.where(alarm[:, None], blame, 0))
-        close_ups = CloseUps(tally.setdefault("close_ups", {}), self.layout.sensors, first)
-        close_ups.add(block.values, expected, ended)
+        counts.filled += int(np.count_nonzero(np.isfinite(filled) & ~np.isfinite(rows.values)))
+        counts.spikes += int(np.count_nonzero(np.abs(answers.cells["cleaned"] - filled) > 0))
+        plots, score, first = self.plots, answers.rows["score"], rows.first_row
+        plots.score.add(score, first, rows.label)
+        plots.threshold.add(answers.rows["threshold"], first)
+        plots.alarm.add(np.where(alarm, score, np.nan), first)
+        plots.blame.add(np.where(alarm[:, None], answers.details["blame"], 0), first)
+        plots.close_ups.add(rows.values, answers.details["expected"], first, ended)
 
-    def live_columns(self, block: Block, answers: Answers) -> dict[str, writers.Column]:
-        result, sensors = answers.details, self.layout.sensors
-        by_row: list[list[dict[str, Any]]] = [[] for _ in range(len(block))]
-        for event in result.events:
-            if not event.ongoing:
-                by_row[event.end + QUIET_ROWS - self._block_start] += self._records([event])
-        columns = super().live_columns(block, answers)
-        verdicts = zip(result.alarm, result.blame, strict=True)
-        blamed = [sensors[blame.argmax()] if alarm else None for alarm, blame in verdicts]
-        columns["blamed"] = pl.Series(blamed, dtype=pl.String)
-        columns["blame"] = writers.json_objects(result.blame, sensors)
-        columns["expected"] = writers.json_objects(result.expected, sensors)
-        return columns | {"events": _event_tables.live_column(by_row)}
+    def live_columns(self, answers: Answers) -> dict[str, writers.Column]:
+        sensors, blame = self.layout.sensors, answers.details["blame"]
+        by_row: list[list[dict[str, Any]]] = [[] for _ in range(len(blame))]
+        for row, event in answers.events:
+            by_row[row] += [] if event["ongoing"] else [event]
+        verdicts = zip(answers.rows["alarm"].tolist(), blame.argmax(axis=1).tolist(), strict=True)
+        blamed = [sensors[column] if alarm else None for alarm, column in verdicts]
+        return super().live_columns(answers) | {
+            "blamed": pl.Series(blamed, dtype=pl.String),
+            "blame": writers.json_objects(blame, sensors),
+            "expected": writers.json_objects(answers.details["expected"], sensors),
+            "events": _event_tables.live_column(by_row),
+        }
 
     def finish(self) -> None:
-        super().finish()
         if self.writes_files:
-            ongoing = _event_tables.csv_columns(self.tally["ongoing"])
-            writers.append_csv(self.parts, _EVENTS, ongoing)
+            self.write_rows(_EVENTS, _event_tables.csv_columns(self.counts.ongoing))
 
     def join(self, name: str, pieces: list[Path], target: Path) -> None:
         if name == _EVENTS:
@@ -136,43 +113,48 @@ class MonitorJob(TableJob):
             super().join(name, pieces, target)
 
     def summarize(self) -> Summary:
-        tally, model = self.tally, self.model
-        top = _most_severe(tally["top"] + tally["ongoing"])
-        n_events = tally["events"] + len(tally["ongoing"])
-        summary = {
-            "headline": _headline(tally["table"]["rows"], len(self.layout.sensors), n_events, top),
+        counts, model = self.counts, self.model
+        top = _most_severe(counts.top + counts.ongoing)
+        n_events = counts.events + len(counts.ongoing)
+        summary: Summary = {
+            "headline": _headline(counts.rows, len(self.layout.sensors), n_events, top),
             "false_alarm_rate": model.false_alarm_rate,
             "accept_after": model.accept_after,
-            "alarms": tally["alarms"],
+            "alarms": counts.alarms,
             "events": n_events,
             "top_events": top,
         }
         if self.writes_files:
-            summary |= {"filled_cells": tally["filled"], "cleaned_spikes": tally["spikes"]}
+            summary |= {"filled_cells": counts.filled, "cleaned_spikes": counts.spikes}
         summary |= super().summarize()
-        if model.n_samples_seen_ < WARMUP_ROWS:
+        if model.warmup_remaining:
             summary["notes"].append(
-                f"The warm-up takes {WARMUP_ROWS} rows. With fewer, alarms are provisional."
+                f"The warm-up takes {model.n_samples_seen_ + model.warmup_remaining} rows. "
+                "With fewer, alarms are provisional."
             )
         return summary
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
-        tally = self.tally
-        close_ups = CloseUps(tally["close_ups"], self.layout.sensors, tally["first_row"])
-        fill_monitor_report(page, summary, tally, close_ups.finished(tally["ongoing"]))
+        fill_monitor_report(page, summary, self.plots, self.counts.ongoing)
 
-    def _records(self, events: list[Event], offset: int | None = None) -> list[dict[str, Any]]:
-        offset = self._offset if offset is None else offset
-        return [_event_tables.as_record(event, self.layout.sensors, offset) for event in events]
-
-    def _answers(self, result: MonitorResult) -> Answers:
+    def _answers(self, result: MonitorResult, stretch: Stretch, start: int) -> Answers:
+        """`start` is the row of the monitor's own stream at which the stretch begins."""
+        last, offset = len(stretch.values) - 1, stretch.first_row - start
+        events = [
+            (
+                min(max(event.end + QUIET_ROWS - start, 0), last),
+                _event_tables.as_record(event, self.layout.sensors, offset),
+            )
+            for event in result.events
+        ]
         rows = {
             "score": result.score.copy(),
             "threshold": np.where(np.isinf(result.threshold), np.nan, result.threshold),
             "alarm": result.alarm,
         }
         cells = {"filled": result.filled, "cleaned": result.cleaned}
-        return Answers(result.ready, rows, cells, result)
+        details = {"blame": result.blame, "expected": result.expected}
+        return Answers(result.ready, rows, cells, details, events)
 
 
 def _most_severe(events: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from driftspan._files import make_folder
 from driftspan.errors import DriftspanError, InputError, StateError
 from driftspan.io.tables import Block, Layout, Source, TableFile
 from driftspan.io.tables.split import split
@@ -42,6 +43,10 @@ class Task:
 
     def __call__(self) -> Outcome:
         try:
+            # A worker that joined late has not been asked whether it shares the folder.
+            assert self.settings.output is not None
+            if not (shared := self.settings.output.parent).joinpath(_folder.LOCK).exists():
+                raise InputError(f"This worker cannot see {shared}.")
             return Outcome.of(self.stream, run_job(self.make_job(self.source), self.settings))
         except Exception as error:  # One stream, however it fails, must not stop the others.
             return Outcome.failed(self.stream, error)
@@ -52,10 +57,10 @@ class Task:
         with suppress(DriftspanError, OSError), closing(job.read()) as blocks:
             job.open()
             job.model = load(state) if state and state.exists() else job.create()
-            values = next(blocks).values
-            values = np.resize(values, (_REHEARSAL_ROWS, values.shape[1]))
-            job.learn(values)
-            job.judge(values)
+            block = next(blocks)
+            rows = job.stretch(block[np.arange(_REHEARSAL_ROWS) % len(block)], 0)
+            job.learn(rows)
+            job.judge(rows)
 
 
 Spread = Callable[[Sequence[Task]], Iterable[Outcome]]
@@ -108,23 +113,30 @@ def run_streams(
         settings, output=output and output.absolute(), state=state and state.resolve()
     )
     sample_job = make_job(files[0])
+    inputs = _folder.identify({name for file in files for name in make_job(file).inputs})
+
+    def protect(own: Settings) -> None:
+        if own.output:
+            _folder.protect(own.output, sample_job.outputs, inputs, own.state)
+
     with ExitStack() as stack:
         if output:
+            _folder.protect(output, [STREAM_LIST], inputs, state)
             stack.enter_context(_folder.occupied(output))
             carries_on = state and _folder.read_summary(output).get("state") == str(settings.state)
             if not (settings.force or carries_on):
                 _folder.refuse_overwrite(output, [STREAM_LIST, *sample_job.outputs])
         if state:
             stack.enter_context(_folder.guarded_state(state))
-            state.mkdir(exist_ok=True)
+            make_folder(state)
             _folder.remove_leftovers(state, "*.state")
         if live:
             assert by is not None
-            outcomes = run_live_streams(make_job, files[0], by, settings)
+            outcomes = run_live_streams(make_job, files[0], by, settings, protect)
         else:
             stack.enter_context(Signals(patient=False))
             sources = _sources(files, by, settings, stack)
-            outcomes = _run_all(make_job, sources, settings, spread, progress)
+            outcomes = _run_all(make_job, sources, settings, spread, progress, protect)
         if len({outcome.error for outcome in outcomes}) == 1 and outcomes[0].error:
             raise InputError(outcomes[0].error)
         names = [file.name for file in files]
@@ -137,11 +149,13 @@ def _run_all(
     settings: Settings,
     spread: Spread,
     progress: Progress | None,
+    protect: Callable[[Settings], None],
 ) -> list[Outcome]:
     tasks = []
     taken: dict[str, str] = {}
     for stream, source in sources.items():
         own = settings_for(stream, settings, taken)
+        protect(own)
         if own.output and not (own.state or own.force):
             # Checked here, since a task that a cluster repeats would trip over its own results.
             _folder.refuse_overwrite(own.output, make_job(source).outputs)
@@ -162,7 +176,7 @@ def _sources(
         return dict(zip(_stream_names([file.name for file in files]), files, strict=True))
     assert settings.output is not None
     # Inside the output folder, which the workers of a cluster can reach.
-    folder = settings.output / ".streams"
+    folder = settings.output / _folder.STREAMS
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     stack.callback(shutil.rmtree, folder, ignore_errors=True)

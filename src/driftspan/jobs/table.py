@@ -1,17 +1,14 @@
 """The base of every job that reads a table of sensors.
 
-A subclass names its `outputs` and supplies `create`, `learn`, `summarize` and `report`, and
-usually `judge` and `record`. It gets the row file, the per-cell files, live answers and, through
-`cli._execute.execute_tables`, many streams. `jobs/track.py` is the example.
+A subclass names its `outputs` and supplies `create`, `begin_results`, `learn`, `summarize` and
+`report`, and usually `judge` and `record`. It gets the row file, the per-cell files, live answers
+and, through `cli._execute.execute_tables`, many streams. `jobs/track.py` is the example.
 """
 
-import logging
-import re
-import sys
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,36 +18,11 @@ from driftspan._types import Array
 from driftspan.errors import InputError, StateError
 from driftspan.io import writers
 from driftspan.io.tables import Block, Layout, Source, TableFile, as_text
-from driftspan.jobs import _table_summary
+from driftspan.jobs._answers import Answers, Stretch
 from driftspan.jobs._job import Job, Summary
+from driftspan.jobs._table_counts import TableCounts, columns_note, listing
 
-# The warm-up is fed in short steps, so that it ends at the same row however the input is cut.
-_WARM_UP_STEP = 16
-_MAX_HELD_CELLS = 20_000_000
-
-_log = logging.getLogger("driftspan")
-
-
-@dataclass(frozen=True)
-class Answers:
-    """What a model says about the rows of a block.
-
-    Attributes
-    ----------
-    ready : ndarray of shape (n_rows,)
-        False during warm-up.
-    rows : dict of ndarray of shape (n_rows,)
-        The columns of the row file.
-    cells : dict of ndarray of shape (n_rows, n_sensors)
-        Each becomes a file of that name, in the input's format.
-    details : object
-        Anything else that `record` needs.
-    """
-
-    ready: Array
-    rows: dict[str, Array]
-    cells: dict[str, Array] = field(default_factory=dict)
-    details: Any = None
+__all__ = ["Answers", "Stretch", "TableCounts", "TableJob"]
 
 
 class TableJob(Job[Block]):
@@ -58,47 +30,52 @@ class TableJob(Job[Block]):
 
     row_file: ClassVar[str] = "scores.csv"
 
-    layout: Layout
+    option_for: ClassVar[dict[str, str]] = {}
+    """How to choose each model that an error may recommend."""
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source.name, live=source.live)
+    layout: Layout
+    counts: TableCounts
+
+    def __init__(self, source: Source, freeze: bool | None = None) -> None:
+        super().__init__(source.name, live=source.live, freeze=freeze)
         self.source = source
-        self.emit: Callable[[bytes], None] = print_lines
-        self._held: list[tuple[Block, Answers, int]] = []
+        self.inputs += source.inputs
+        self._held: list[Block] = []
+        self._held_from = 0
+        self._writer: writers.CellWriter | None = None
         self._order: list[int] | None = None
 
     @abstractmethod
-    def learn(self, values: Array) -> Answers:
-        """Judge and learn rows of shape (n_rows, n_sensors)."""
+    def learn(self, rows: Stretch) -> Answers:
+        """Judge and learn rows."""
 
-    def judge(self, values: Array) -> Answers | None:
-        """Judge warm-up rows in hindsight, without learning. None leaves them unjudged."""
-        return None
+    def judge(self, rows: Stretch) -> Answers:
+        """Judge the warm-up in hindsight, as a stream of its own, and learn nothing."""
+        raise NotImplementedError
 
-    def record(self, block: Block, answers: Answers, first_row: int) -> None:
-        """Note final answers in `tally`, or write further results. Blocks come in order."""
+    def record(self, rows: Stretch, answers: Answers) -> None:
+        """Add final answers to `counts` and `plots`, or to further results. They come in order."""
 
-    def live_columns(self, block: Block, answers: Answers) -> dict[str, writers.Column]:
+    def live_columns(self, answers: Answers) -> dict[str, writers.Column]:
         """Return the entries of each JSON line, apart from the row's number and labels."""
         sensors = self.layout.sensors
         cells = {key: writers.json_objects(value, sensors) for key, value in answers.cells.items()}
         return {"ready": answers.ready, **answers.rows, **cells}
 
-    def time_of(self, block: Block, row: int) -> str:
-        """Return a row's time as the input spells it, or "" if the table has none."""
-        cells = (block.labels[name][row] for name in self.layout.times)
-        return " ".join(str(cell) for cell in cells if cell is not None)
+    def stretch(self, block: Block, first_row: int) -> Stretch:
+        times = [block.labels[name] for name in self.layout.times]
+        return Stretch(block.values, first_row, partial(_label, times) if times else None)
 
     def summarize(self) -> Summary:
         """Describe the table. A subclass adds its own entries to these."""
-        return _table_summary.describe(self.layout, self.tally)
+        return self.counts.describe(self.layout)
 
     def open(self) -> None:
         expected = self.memory.get("sensors", [])
         self.layout = self.source.open(expected)
         self._follow(expected or self.layout.sensors)
         if self.live and isinstance(self.source, TableFile):
-            _log.info(_table_summary.columns_note(self.layout))
+            self.announce(columns_note(self.layout))
 
     def adopt(self, model: Any) -> None:
         """Check the columns of a model that was saved from Python. Subclasses call this too."""
@@ -130,31 +107,16 @@ class TableJob(Job[Block]):
         return self.source.fraction()
 
     def step(self, block: Block) -> None:
-        done = 0
-        while done < len(block):
-            row = self.position + done
-            warming_up = not (self.live or self.memory.get("warmed_up"))
-            piece = (
-                block[done : done + _WARM_UP_STEP - row % _WARM_UP_STEP]
-                if warming_up
-                else block[done:]
-            )
-            answers = self._learn(piece)
-            done += len(piece)
-            if not warming_up:
-                self._write(piece, answers, row)
-                continue
-            self._held.append((piece, answers, row))
-            held_cells = (self.position + done - self._held[0][2]) * piece.values.shape[1]
-            if answers.ready.any() or held_cells > _MAX_HELD_CELLS:
-                self.memory["warmed_up"] = bool(answers.ready.any())
-                self._release_held()
+        for judged in self._judged(block):
+            self._deliver(*judged)
 
-    def flush(self) -> bool:
-        return not self._held
+    @property
+    def holds_samples(self) -> bool:
+        return bool(self._held)
 
-    def finish(self) -> None:
-        self._release_held()
+    def flush(self) -> None:
+        if self._held:
+            self._deliver(*self._in_hindsight())
 
     def join(self, name: str, pieces: list[Path], target: Path) -> None:
         if not name.endswith((".npy", ".parquet", ".xlsx")):
@@ -163,25 +125,29 @@ class TableJob(Job[Block]):
         earlier = pieces.pop(0) if pieces[0].parent == self.parts.output else None
         writers.CellWriter(self.layout).join(pieces, target, earlier)
 
-    @cached_property
     def _cell_writer(self) -> writers.CellWriter:
         """Rows that are added to earlier results must be laid out like them."""
         layout, form = self.layout, self.layout.format
         shape = [layout.columns, form.suffix, form.compressed, form.separator]
-        if self.tally.setdefault("shape", shape) != shape:
+        self.counts.shape = self.counts.shape or shape
+        if self.counts.shape != shape:
             raise InputError(
                 f"The columns or the format of {self.name} differ from those of the results in "
                 f"{self.parts.output}. Choose another folder."
             )
-        decimal = self.tally.setdefault("decimal", form.decimal)
-        return writers.CellWriter(replace(layout, format=replace(form, decimal=decimal)))
+        decimal = self.counts.decimal = self.counts.decimal or form.decimal
+        if self._writer is None:
+            self._writer = writers.CellWriter(
+                replace(layout, format=replace(form, decimal=decimal))
+            )
+        return self._writer
 
     def _follow(self, sensors: list[str]) -> None:
         """Take the sensors in the order that the model knows, or refuse other ones by name."""
         found = self.layout.sensors
         if set(found) != set(sensors):
-            lacking = _table_summary.listing(sorted(set(sensors) - set(found)))
-            new = _table_summary.listing(sorted(set(found) - set(sensors)))
+            lacking = listing(sorted(set(sensors) - set(found)))
+            new = listing(sorted(set(found) - set(sensors)))
             faults = [f"the table lacks the sensors {lacking}"] * bool(lacking)
             faults += [f"the model does not know {new} (see --ignore)"] * bool(new)
             raise StateError(", and ".join(faults) + ".")
@@ -192,57 +158,61 @@ class TableJob(Job[Block]):
         self.layout = replace(self.layout, sensors=sensors)
         self.memory["sensors"] = sensors
 
-    def _learn(self, block: Block) -> Answers:
+    def _judged(self, block: Block) -> Iterator[tuple[Block, Stretch, Answers]]:
+        """Yield rows with their final answers. A file's warm-up waits until the model is ready."""
+        row, model = self.position, self.model
+        while len(block):
+            # A model knows the length of its warm-up once it has seen a row.
+            warm_up = 0 if self.live or model.frozen else model.warmup_remaining
+            count = 1 if warm_up is None else warm_up or len(block)
+            piece, block = block[:count], block[count:]
+            rows = self.stretch(piece, row)
+            answers = self._learn(piece, rows)
+            if warm_up == 0 or answers.ready.any():
+                yield piece, rows, answers
+            else:
+                self._held_from = self._held_from if self._held else row
+                self._held.append(piece)
+                if not model.warmup_remaining:
+                    yield self._in_hindsight()
+            row += len(piece)
+
+    def _in_hindsight(self) -> tuple[Block, Stretch, Answers]:
+        block, self._held = Block.concatenate(self._held), []
+        rows = self.stretch(block, self._held_from)
+        return block, rows, replace(self.judge(rows), ready=np.zeros(len(block), np.bool_))
+
+    def _learn(self, block: Block, rows: Stretch) -> Answers:
         try:
-            return self.learn(block.values)
+            return self.learn(rows)
         except InputError as error:
-            place = ""
-            if "missing" in str(error) and len(gaps := np.argwhere(~np.isfinite(block.values))):
-                row, column = gaps[0]
-                where = f"{self.layout.format.place} {block.lines[row]}"
-                place = f", {where}, column {self.layout.sensors[column]!r}"
-            # The model counts rows from the start of the block, which means nothing to the user.
-            cause = re.sub(r" in row \d+, column \d+", "", str(error))
-            raise InputError(f"{self.name}{place}: {cause}") from error
+            if error.row is None or error.column is None:
+                raise InputError(f"{self.name}: {error}") from error
+            line = f"{self.layout.format.place} {block.lines[error.row]}"
+            option = self.option_for.get(error.better_model or "")
+            raise InputError(
+                f"{self.name}, {line}, column {self.layout.sensors[error.column]!r}: {error.cause}."
+                + (f" Use {option}, which can." if option else "")
+            ) from error
 
-    def _release_held(self) -> None:
-        held, self._held = self._held, []
-        if not held:
+    def _deliver(self, block: Block, rows: Stretch, answers: Answers) -> None:
+        self.counts.count(block, answers.ready)
+        self.record(rows, answers)
+        if not self.writes_files:
+            columns = _beside_labels(block, rows.first_row, self.live_columns(answers))
+            self.emit(
+                writers.json_lines(columns, self.layout.format.unquoted & block.labels.keys())
+            )
             return
-        block = Block.concatenate([piece for piece, _, _ in held])
-        answers = _concatenate([answers for _, answers, _ in held])
-        if not answers.ready.all() and (judged := self.judge(block.values)):
-            early = ~answers.ready
-            for own, late in ((answers.rows, judged.rows), (answers.cells, judged.cells)):
-                for key in own.keys() & late.keys():
-                    own[key][early] = late[key][early]
-        self._write_files(block, answers, held[0][2])
-        if all(original.details is None for _, original, _ in held):
-            self._note(block, answers, held[0][2])
-            return
-        start = 0
-        for piece, original, row in held:
-            rows = slice(start, start := start + len(piece))
-            self._note(piece, _select(answers, rows, original.details), row)
-
-    def _write(self, block: Block, answers: Answers, first_row: int) -> None:
-        self._note(block, answers, first_row)
-        if self.writes_files:
-            self._write_files(block, answers, first_row)
-            return
-        columns = _beside_labels(block, first_row, self.live_columns(block, answers))
-        self.emit(writers.json_lines(columns, self.layout.format.unquoted & block.labels.keys()))
-
-    def _note(self, block: Block, answers: Answers, first_row: int) -> None:
-        _table_summary.count(self.tally, self.layout, block, answers.ready)
-        self.record(block, answers, first_row)
-
-    def _write_files(self, block: Block, answers: Answers, first_row: int) -> None:
-        cell_writer = self._cell_writer
+        cell_writer = self._cell_writer()
         results: dict[str, writers.Column] = {**answers.rows, "warm_up": ~answers.ready}
-        writers.append_csv(self.parts, self.row_file, _beside_labels(block, first_row, results))
+        self.write_rows(self.row_file, _beside_labels(block, rows.first_row, results))
         for stem, cells in answers.cells.items():
             cell_writer.write(self.parts, stem, block, cells)
+
+
+def _label(times: list[Any], row: int) -> str:
+    return " ".join(str(cell) for column in times if (cell := column[row]) is not None)
 
 
 def _beside_labels(
@@ -256,26 +226,3 @@ def _beside_labels(
             title = f"input_{title}"
         columns[title] = column
     return columns | results
-
-
-def _concatenate(pieces: list[Answers]) -> Answers:
-    def joined(groups: Iterable[dict[str, Array]]) -> dict[str, Array]:
-        groups = list(groups)
-        return {key: np.concatenate([group[key] for group in groups]) for key in groups[0]}
-
-    ready = np.concatenate([piece.ready for piece in pieces])
-    return Answers(ready, joined(p.rows for p in pieces), joined(p.cells for p in pieces))
-
-
-def _select(answers: Answers, rows: slice, details: Any) -> Answers:
-    return Answers(
-        answers.ready[rows],
-        {key: column[rows] for key, column in answers.rows.items()},
-        {key: cells[rows] for key, cells in answers.cells.items()},
-        details,
-    )
-
-
-def print_lines(lines: bytes, /) -> None:
-    sys.stdout.buffer.write(lines)
-    sys.stdout.buffer.flush()

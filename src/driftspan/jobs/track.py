@@ -4,18 +4,18 @@ import inspect
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 import driftspan
 from driftspan._types import Array
 from driftspan.errors import InputError, check_choice
-from driftspan.io.tables import Block, Source
+from driftspan.io.tables import Source
 from driftspan.jobs._job import Summary
-from driftspan.jobs.table import Answers, TableJob
-from driftspan.report import Page, Timeline
-from driftspan.report.track import fill_track_report
+from driftspan.jobs.table import Answers, Stretch, TableCounts, TableJob
+from driftspan.report import Page
+from driftspan.report.track import TrackPlots, fill_track_report
 
 METHODS = {
     "robust": "RobustTracker",
@@ -44,17 +44,26 @@ class TrackerChoice:
         return attrgetter(METHODS[method])(driftspan)
 
 
+@dataclass
+class TrackCounts(TableCounts):
+    rejected: int = 0
+    changes: int = 0
+    worst: list[dict[str, Any]] = field(default_factory=list)
+
+
 class TrackJob(TableJob):
     command = "track"
     outputs = ("scores.csv", "low_rank.*", "sparse.*", "components.npy")
+    option_for: ClassVar[dict[str, str]] = {"RobustTracker": "--method robust"}
+
+    counts: TrackCounts
+    plots: TrackPlots
 
     def __init__(self, source: Source, choice: TrackerChoice) -> None:
-        super().__init__(source)
+        super().__init__(source, choice.freeze)
         self._choice = choice
 
     def create(self) -> Any:
-        if self._choice.freeze:
-            raise InputError("--freeze needs a model that has learnt: name its file with --state.")
         cls = self._choice.tracker_class()
         known = inspect.signature(cls).parameters
         for option in self._choice.options.keys() - known.keys():
@@ -66,42 +75,33 @@ class TrackJob(TableJob):
         kind = choice.tracker_class() if choice.method else driftspan.Tracker
         self.check_options(model, kind, choice.options)
         super().adopt(model)
-        if choice.freeze is not None:
-            (model.freeze if choice.freeze else model.unfreeze)()
 
-    def learn(self, values: Array) -> Answers:
-        try:
-            return _answers(self.model.track(values))
-        except InputError as error:
-            raise InputError(
-                str(error).replace("Use RobustTracker", "Use --method robust")
-            ) from error
+    def begin_results(self) -> None:
+        self.counts, self.plots = TrackCounts(), TrackPlots()
 
-    def judge(self, values: Array) -> Answers:
-        return _answers(self.model.decompose(values))
+    def learn(self, rows: Stretch) -> Answers:
+        return _answers(self.model.track(rows.values))
 
-    def record(self, block: Block, answers: Answers, first_row: int) -> None:
+    def judge(self, rows: Stretch) -> Answers:
+        return _answers(self.model.decompose(rows.values))
+
+    def record(self, rows: Stretch, answers: Answers) -> None:
         if not self.writes_files:
             return
-        tally, score = self.tally, answers.rows["score"]
-        rejected = answers.cells["sparse"] != 0
-        tally.setdefault("first_row", first_row)
-        tally["rejected"] = tally.get("rejected", 0) + rejected.sum(axis=0)
-        tally["changes"] = tally.get("changes", 0) + int(answers.rows["changed"].sum())
-        label = (lambda row: self.time_of(block, row)) if self.layout.times else None
-        Timeline(tally.setdefault("score", {})).add(score, label)
-        Timeline(tally.setdefault("rank", {})).add(answers.rows["rank"])
+        counts, score = self.counts, answers.rows["score"]
+        counts.rejected += int(np.count_nonzero(answers.cells["sparse"]))
+        counts.changes += int(answers.rows["changed"].sum())
+        self.plots.score.add(score, rows.first_row, rows.label)
+        self.plots.rank.add(answers.rows["rank"], rows.first_row)
 
-        worst = tally.get("worst", [])
-        bar = worst[-1]["score"] if len(worst) == _WORST_ROWS else -np.inf
+        bar = counts.worst[-1]["score"] if len(counts.worst) == _WORST_ROWS else -np.inf
         above = np.flatnonzero(score > bar)
         scale = self._noise_scale() if len(above) else np.ones(1)
-        for row in above[np.argsort(-score[above], kind="stable")[:_WORST_ROWS]].tolist():
-            worst.append(self._describe_row(block, answers, row, scale) | {"row": first_row + row})
-        tally["worst"] = sorted(worst, key=lambda row: (-row["score"], row["row"]))[:_WORST_ROWS]
+        highest = above[np.argsort(-score[above], kind="stable")[:_WORST_ROWS]].tolist()
+        worst = counts.worst + [self._describe_row(rows, answers, row, scale) for row in highest]
+        counts.worst = sorted(worst, key=lambda row: (-row["score"], row["row"]))[:_WORST_ROWS]
 
     def finish(self) -> None:
-        super().finish()
         if self.writes_files:
             with self.parts.whole("components.npy").open("wb") as file:
                 np.save(file, self.model.components_)
@@ -109,7 +109,7 @@ class TrackJob(TableJob):
     def summarize(self) -> Summary:
         rank, method = self.model.n_components_, type(self.model).__name__
         summary = {
-            "headline": f"{method} followed {self.tally['table']['rows']:,} rows of "
+            "headline": f"{method} followed {self.counts.rows:,} rows of "
             f"{len(self.layout.sensors):,} sensors, and ended at rank {rank}.",
             "method": method,
             "parameters": self.model.get_params(),
@@ -117,11 +117,11 @@ class TrackJob(TableJob):
             "rows_learnt": self.model.n_samples_seen_,
         }
         if self.writes_files:
-            summary["rejected_cells"] = int(self.tally["rejected"].sum())
-            summary["changes"] = self.tally["changes"]
-            summary["worst_rows"] = self.tally["worst"]
+            summary["rejected_cells"] = self.counts.rejected
+            summary["changes"] = self.counts.changes
+            summary["worst_rows"] = self.counts.worst
         summary |= super().summarize()
-        n_cells = self.tally["table"]["rows"] * len(self.layout.sensors)
+        n_cells = self.counts.rows * len(self.layout.sensors)
         if 2 * summary.get("rejected_cells", 0) > n_cells:
             summary["notes"].append(
                 "Most cells were rejected: the table may have no low-rank pattern, or not the "
@@ -134,7 +134,7 @@ class TrackJob(TableJob):
         # In raw units, the sensor with the largest numbers would fill the picture.
         axes = axes / self._noise_scale()
         axes /= np.linalg.norm(axes, axis=1, keepdims=True)
-        fill_track_report(page, summary, self.tally, axes, variances)
+        fill_track_report(page, summary, self.plots, axes, variances)
 
     def _noise_scale(self) -> Array:
         """Each sensor's noise, or 1 where the tracker does not know it."""
@@ -142,9 +142,9 @@ class TrackJob(TableJob):
         return np.where(scale > 0, scale, 1)
 
     def _describe_row(
-        self, block: Block, answers: Answers, row: int, scale: Array
+        self, rows: Stretch, answers: Answers, row: int, scale: Array
     ) -> dict[str, Any]:
-        seen, expected = block.values[row], answers.cells["low_rank"][row]
+        seen, expected = rows.values[row], answers.cells["low_rank"][row]
         rejected = answers.cells["sparse"][row] != 0
         # Sensors differ in units, so each residual is set against that sensor's noise.
         distance = np.nan_to_num(np.abs(seen - expected) / scale, nan=-1)
@@ -152,7 +152,7 @@ class TrackJob(TableJob):
         blamed = ranked[rejected[ranked]] if rejected.any() else ranked[:1]
         return {
             "score": float(answers.rows["score"][row]),
-            "time": self.time_of(block, row),
+            "time": rows.label(row) if rows.label else "",
             "sensors": [
                 {
                     "name": self.layout.sensors[j],
@@ -161,6 +161,7 @@ class TrackJob(TableJob):
                 }
                 for j in blamed
             ],
+            "row": rows.first_row + row,
         }
 
 

@@ -1,28 +1,39 @@
 """The video job: masks, an overlay, boxes and events from one source."""
 
-import json
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from driftspan._types import Array
 from driftspan.errors import InputError, StateError, check_number
 from driftspan.io.video import Frame, Source, VideoWriter, encode_image, join_videos
+from driftspan.io.writers import json_lines
 from driftspan.jobs._job import Job, Summary
-from driftspan.report import Page, Timeline
-from driftspan.report.video import overlay, plot_activity, side_by_side, thumbnail
+from driftspan.report import Page
+from driftspan.report.video import VideoPlots, fill_video_report, overlay, thumbnail
 from driftspan.video import BackgroundSubtractor, Event, EventFinder
 
 MASKS, OVERLAY, BACKGROUND = "masks.mkv", "overlay.mp4", "background.png"
 EVENTS, BOXES = "events.csv", "boxes.csv"
 _COLUMNS = {EVENTS: Event._fields, BOXES: ("frame", "time_s", "x", "y", "width", "height")}
-_SHOWN_EVENTS, _LISTED_EVENTS = 6, 50
+_LINE: dict[str, Any] = {
+    "frame": pl.Int64,
+    "time_s": pl.Float64,
+    "moving_share": pl.Float64,
+    "boxes": pl.List(pl.List(pl.Int64)),
+    "lighting_changed": pl.Boolean,
+    "scene_changed": pl.Boolean,
+}
+_KINDS = ("motion", "lighting_change", "scene_change")
+_LISTED_EVENTS = 50
 _TROUBLES = {
     "damaged_packets": "Damaged packets skipped: {:,}.",
     "missing_seconds": "The file ends about {:,} s before its stated length; it may be cut off.",
@@ -30,6 +41,22 @@ _TROUBLES = {
     "reconnections": "Reconnections: {:,}.",
     "connection_lost": "The stream ended or was lost, and did not come back.",
 }
+
+
+@dataclass
+class VideoCounts:
+    finder: EventFinder
+    overlay_scale: float | None
+    height: int = 0
+    width: int = 0
+    first_s: float = 0.0
+    last_s: float = 0.0
+    last_frame: int = -1
+    written_ms: int = -1
+    frames_with_motion: int = 0
+    events: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_KINDS, 0))
+    listed: list[Event] = field(default_factory=list)
+    troubles: dict[str, int] = field(default_factory=dict)
 
 
 class VideoJob(Job[list[Frame]]):
@@ -44,6 +71,8 @@ class VideoJob(Job[list[Frame]]):
     unit = "frames"
     keeps_partial_results = True
     model: BackgroundSubtractor
+    counts: VideoCounts
+    plots: VideoPlots
 
     def __init__(
         self,
@@ -51,25 +80,23 @@ class VideoJob(Job[list[Frame]]):
         options: dict[str, Any] | None = None,
         *,
         overlay_scale: float | None = 1.0,
-        gap_s: float = 1.0,
+        gap_s: float | None = None,
         freeze: bool | None = None,
     ) -> None:
-        super().__init__(source.name, live=source.live)
+        super().__init__(source.name, live=source.live, freeze=freeze)
         if overlay_scale is not None:
             check_number("--overlay-scale", overlay_scale, 0, 1, "(]")
         self.source = source
         self.options = options or {}
         self.overlay_scale = overlay_scale
-        self.freeze = freeze
-        self._new_finder = EventFinder(gap_s=gap_s)
+        self._gap_s = None if gap_s is None else EventFinder(gap_s=gap_s).gap_s
+        self.inputs += getattr(source, "files", [])
         self._writers: dict[str, VideoWriter] = {}
         self._start: tuple[int, float] | None = None
         self._earlier_troubles: Counter[str] = Counter()
         self._source_time_s = 0.0
 
     def create(self) -> BackgroundSubtractor:
-        if self.freeze:
-            raise InputError("--freeze needs a model that has learnt: name its file with --state.")
         return BackgroundSubtractor(**self.options)
 
     def adopt(self, model: Any) -> None:
@@ -82,8 +109,10 @@ class VideoJob(Job[list[Frame]]):
         if asked.ignore is not None and not _same_region(asked.ignore, model.ignore):
             raise StateError("its model ignores another part of the picture.")
         model.n_threads = asked.n_threads
-        if self.freeze is not None:
-            (model.freeze if self.freeze else model.unfreeze)()
+
+    def begin_results(self) -> None:
+        self.counts, self.plots = VideoCounts(EventFinder(), self.overlay_scale), VideoPlots()
+        self._start = None
 
     def read(self) -> Generator[list[Frame], None, None]:
         with closing(self.source.read()) as blocks:
@@ -94,8 +123,7 @@ class VideoJob(Job[list[Frame]]):
 
     def identity(self, block: list[Frame]) -> Sequence[bytes | Array]:
         # A sample of the pixels tells videos apart, and costs little beside decoding them.
-        pixels = b"".join(frame.image[::5].tobytes() for frame in block)
-        return [pixels, np.array([frame.time_s for frame in block])]
+        return [b"".join(frame.image[::5].tobytes() for frame in block)]
 
     def fraction(self) -> float | None:
         duration_s = self.source.duration_s
@@ -103,7 +131,7 @@ class VideoJob(Job[list[Frame]]):
 
     def step(self, block: list[Frame]) -> None:
         first_number, first_s = self._start or self._begin(block[0])
-        activity, boxes = [], []
+        counts, activity, boxes, lines = self.counts, [], [], []
         for image, number, time_s in block:
             frame = Frame(image, first_number + number, first_s + time_s)
             try:
@@ -118,23 +146,25 @@ class VideoJob(Job[list[Frame]]):
                 self._write_videos(frame, mask, found)
                 boxes += [(frame.number, frame.time_s, *box) for box in found.tolist()]
             else:
-                self._print_line(frame, share, found)
+                rounded = round(frame.time_s, 3), round(share, 6)
+                lines.append((frame.number, *rounded, found.tolist(), *map(bool, changes)))
         self._source_time_s = block[-1].time_s
-        self.tally.update(last_frame=frame.number, last_s=frame.time_s)
-        self.tally["frames_with_motion"] += sum(int(row[1] > 0) for row in activity)
-        Timeline(self.tally["activity"]).add(np.array(activity))
+        counts.last_frame, counts.last_s = frame.number, frame.time_s
+        counts.frames_with_motion += sum(int(row[1] > 0) for row in activity)
+        self.plots.activity.add(np.array(activity))
         self._append(BOXES, boxes)
+        if lines:
+            self.emit(json_lines(pl.DataFrame(lines, _LINE, orient="row").to_dict()))
 
-    def flush(self) -> bool:
+    def flush(self) -> None:
         writers, self._writers = self._writers, {}
         with ExitStack() as stack:
             for writer in writers.values():
                 stack.callback(writer.close)
-        self.tally["troubles"] = dict(self._earlier_troubles + self.source.counts.copy())
-        return True
+        self.counts.troubles = dict(self._earlier_troubles + self.source.counts.copy())
 
     def finish(self) -> None:
-        self._record(self.tally["finder"].finish())
+        self._record(self.counts.finder.finish())
         if self.writes_files:
             self.parts.whole(BACKGROUND).write_bytes(encode_image(self.model.background_, ".png"))
 
@@ -151,114 +181,67 @@ class VideoJob(Job[list[Frame]]):
             super().join(name, pieces, target)
 
     def summarize(self) -> Summary:
-        tally, counts, troubles = self.tally, self.tally["counts"], self.tally["troubles"]
-        duration_s = tally["last_s"] - tally["first_s"]
+        counts, troubles = self.counts, self.counts.troubles
+        duration_s = counts.last_s - counts.first_s
         found = ", ".join(
             f"{count:,} {'motion event' if kind == 'motion' else kind.replace('_', ' ')}"
             + "s" * (count != 1)
-            for kind, count in counts.items()
+            for kind, count in counts.events.items()
             if count or kind == "motion"
         )
         return {
             "headline": f"{found} in {duration_s:,.1f} s of video.",
             "notes": [_TROUBLES[name].format(count) for name, count in troubles.items()],
-            "width": tally["width"],
-            "height": tally["height"],
+            "width": counts.width,
+            "height": counts.height,
             "duration_s": duration_s,
-            "frames_with_motion": tally["frames_with_motion"],
-            "events": counts,
+            "frames_with_motion": counts.frames_with_motion,
+            "events": counts.events,
             **{name: troubles.get(name, 0) for name in _TROUBLES},
         }
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
-        page.facts(
-            {
-                "Frames": summary["frames"],
-                "Size": f"{summary['width']} × {summary['height']}",
-                "Frames with motion": f"{summary['frames_with_motion'] / summary['frames']:.0%}",
-                "Motion events": summary["events"]["motion"],
-                "Lighting changes": summary["events"]["lighting_change"],
-                "Scene changes": summary["events"]["scene_change"],
-            }
-        )
-        for note in summary["notes"]:
-            page.text(note)
-        page.heading("Activity")
-        with page.plot("The moving share of the picture over time") as axes:
-            plot_activity(axes, Timeline(self.tally["activity"]))
-        if self.tally["shown"]:
-            page.heading("Largest events", "Each at its peak: the frame, the background, the mask.")
-        for event, picture in self.tally["shown"]:
-            caption = (
-                f"{event.start_s:,.2f} s to {event.end_s:,.2f} s; peak at frame "
-                f"{event.peak_frame:,}, with {event.peak_area_px:,} pixels"
-            )
-            page.text(caption)
-            page.image(picture.tobytes(), caption, "image/jpeg")
-        if listed := sorted(self.tally["listed"], key=lambda event: event.start_s):
-            is_all = len(listed) == sum(summary["events"].values())
-            page.heading("Events", "" if is_all else f"The first {len(listed)}; {EVENTS} has all.")
-            page.table(
-                ["Kind", "Start (s)", "End (s)", "Peak frame", "Area (px)", "Box (x, y, w, h)"],
-                [
-                    (e.kind.replace("_", " "), round(e.start_s, 2), round(e.end_s, 2), e.peak_frame,
-                     e.peak_area_px, f"{e.x}, {e.y}, {e.width}, {e.height}")
-                    for e in listed
-                ],
-            )  # fmt: skip
+        fill_video_report(page, summary, self.plots, self.counts.listed)
 
     def _begin(self, frame: Frame) -> tuple[int, float]:
-        """Set up the tally, and return the frame number and time that this run's start from."""
-        tally, self._start = self.tally, (0, 0.0)
-        if not tally:
-            tally.update(
-                height=frame.image.shape[0],
-                width=frame.image.shape[1],
-                first_s=frame.time_s,
-                written_ms=-1,
-                overlay_scale=self.overlay_scale,
-                finder=self._new_finder,
-                frames_with_motion=0,
-                counts={"motion": 0, "lighting_change": 0, "scene_change": 0},
-                activity={},
-                shown=[],
-                listed=[],
-            )
-        elif tally["overlay_scale"] != self.overlay_scale:
+        """Return the frame number and the time that this run's frames count from."""
+        counts, self._start = self.counts, (0, 0.0)
+        if counts.overlay_scale != self.overlay_scale:
             raise StateError(
                 "The results so far were made with other overlay options. Give the same ones."
             )
+        if self._gap_s is not None:
+            counts.finder.gap_s = self._gap_s
+        if counts.last_frame < 0:
+            counts.height, counts.width = frame.image.shape[:2]
+            counts.first_s = frame.time_s
         elif self.live:
-            self._start = tally["last_frame"] + 1, tally["last_s"] + 1 / self.source.frame_rate
-            self._earlier_troubles = Counter(tally["troubles"])
+            self._start = counts.last_frame + 1, counts.last_s + 1 / self.source.frame_rate
+            self._earlier_troubles = Counter(counts.troubles)
         return self._start
 
     def _follow_events(self, frame: Frame, mask: Array) -> None:
-        finder: EventFinder = self.tally["finder"]
+        finder, peak = self.counts.finder, self.plots.peak
         self._record(finder.update(self.model, mask, frame.number, frame.time_s))
         event = finder.ongoing
         if self.writes_files and event and event.peak_frame == frame.number:
             # The whole background is costly to form, so an event keeps the one from its start.
-            if event.start_frame == frame.number:
-                self.tally["event_background"] = thumbnail(self.model.background_)
-            self.tally["event_peak"] = thumbnail(frame.image), thumbnail(mask)
+            is_new = event.start_frame == frame.number or not peak
+            background = thumbnail(self.model.background_) if is_new else peak[1]
+            self.plots.peak = [thumbnail(frame.image), background, thumbnail(mask)]
 
     def _record(self, events: list[Event]) -> None:
-        tally = self.tally
+        self.counts.listed = [*self.counts.listed, *events][:_LISTED_EVENTS]
         self._append(EVENTS, events)
         for event in events:
-            tally["counts"][event.kind] += 1
-            tally["listed"] = [*tally["listed"], event][:_LISTED_EVENTS]
-            if self.writes_files and event.kind == "motion":
-                image, mask = tally["event_peak"]
-                picture = encode_image(side_by_side(image, tally["event_background"], mask), ".jpg")
-                shown = [*tally["shown"], (event, np.frombuffer(picture, np.uint8))]
-                tally["shown"] = sorted(shown, key=lambda e: -e[0].peak_area_px)[:_SHOWN_EVENTS]
+            self.counts.events[event.kind] += 1
+            if event.kind == "motion":
+                self.plots.show(event)
 
     def _write_videos(self, frame: Frame, mask: Array, boxes: Array) -> None:
-        tally = self.tally
-        time_ms = round(1000 * (frame.time_s - tally["first_s"]))
-        tally["written_ms"] = time_ms = max(time_ms, tally["written_ms"] + 1)
+        counts = self.counts
+        time_ms = round(1000 * (frame.time_s - counts.first_s))
+        counts.written_ms = time_ms = max(time_ms, counts.written_ms + 1)
         self._writer(MASKS).write(lambda: mask, time_ms)
         if self.overlay_scale is not None:
             draw = partial(overlay, frame.image, mask, boxes, self.overlay_scale)
@@ -270,25 +253,12 @@ class VideoJob(Job[list[Frame]]):
             self._writers[name] = VideoWriter(self.parts.new(name), rate)
         return self._writers[name]
 
-    def _append(self, name: str, rows: Iterable[Sequence[object]]) -> None:
-        """Add rows of numbers and fixed words to a table."""
-        if not self.writes_files:
-            return
-        lines = [] if self.parts.started(name) else [",".join(_COLUMNS[name])]
-        lines += [",".join(f"{v:.3f}" if isinstance(v, float) else str(v) for v in r) for r in rows]
-        if lines:
-            self.parts.append(name, "".join(f"{line}\n" for line in lines).encode())
-
-    def _print_line(self, frame: Frame, share: float, boxes: Array) -> None:
-        line = {
-            "frame": frame.number,
-            "time_s": round(frame.time_s, 3),
-            "moving_share": round(share, 6),
-            "boxes": boxes.tolist(),
-            "lighting_changed": self.model.lighting_changed_,
-            "scene_changed": self.model.scene_changed_,
-        }
-        print(json.dumps(line), flush=True)
+    def _append(self, name: str, rows: Sequence[Sequence[object]]) -> None:
+        """Add rows to a table, with times to the millisecond."""
+        if self.writes_files and (rows or not self.parts.started(name)):
+            cells = [[f"{v:.3f}" if isinstance(v, float) else v for v in row] for row in rows]
+            titles = enumerate(_COLUMNS[name])
+            self.write_rows(name, {title: [row[j] for row in cells] for j, title in titles})
 
 
 def _same_region(asked: Any, saved: Any) -> bool:

@@ -1,5 +1,6 @@
 """The report of `driftspan demo`."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,21 @@ _WORST_ROWS = 10
 _LEGEND: dict[str, Any] = {"ncols": 4, "loc": "lower left", "bbox_to_anchor": (0, 1)}
 
 
+@dataclass
+class DemoSeries:
+    """Each method's subspace error at the measured rows, and its estimate of the first sensor."""
+
+    row: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    driftspan: Array = field(default_factory=lambda: np.empty(0))
+    pca: Array = field(default_factory=lambda: np.empty(0))
+    driftspan_sensor: Array = field(default_factory=lambda: np.empty(0))
+    pca_sensor: Array = field(default_factory=lambda: np.empty(0))
+
+
 def fill_demo_report(
     page: Page,
     summary: dict[str, Any],
-    tally: dict[str, Any],
+    series: DemoSeries,
     scores: Array,
     stream: Stream,
     principal_axes: tuple[Array, Array],
@@ -36,8 +48,8 @@ def fill_demo_report(
     )
     page.heading("Distance from the true subspace", "0 is exact, and 1.41 is at right angles.")
     with page.plot("Subspace error of driftspan and of PCA over time") as axes:
-        axes.plot(tally["row"], tally["pca"], color=ORANGE, label="ordinary PCA")
-        axes.plot(tally["row"], tally["driftspan"], color=BLUE, label="driftspan")
+        axes.plot(series.row, series.pca, color=ORANGE, label="ordinary PCA")
+        axes.plot(series.row, series.driftspan, color=BLUE, label="driftspan")
         axes.set(xlabel="row", ylabel="subspace error", ylim=(0, 1.5), xlim=(0, len(stream.X)))
         axes.legend(**_LEGEND)
 
@@ -46,8 +58,8 @@ def fill_demo_report(
         rows, last = np.arange(len(stream.X))[-_CLOSE_UP_ROWS:], slice(-_CLOSE_UP_ROWS, None)
         axes.plot(rows, stream.X[rows, 0], ".", color=GREY, label="reading")
         axes.plot(rows, stream.low_rank[rows, 0], color="#cfd5dc", linewidth=4, label="truth")
-        axes.plot(rows, tally["pca_sensor"][last], color=ORANGE, label="ordinary PCA")
-        axes.plot(rows, tally["driftspan_sensor"][last], color=BLUE, label="driftspan")
+        axes.plot(rows, series.pca_sensor[last], color=ORANGE, label="ordinary PCA")
+        axes.plot(rows, series.driftspan_sensor[last], color=BLUE, label="driftspan")
         reach = 3 * np.abs(stream.low_rank[rows, 0]).max()
         axes.set(xlabel="row", ylabel="sensor_1", ylim=(-reach, reach))
         axes.legend(**_LEGEND)

@@ -1,5 +1,6 @@
 """Plots of directions: over time, and around the array."""
 
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,44 +13,43 @@ if TYPE_CHECKING:
 
 _COLOURS = (BLUE, ORANGE, GREEN, RED, "#8a4fb0", "#17a5b5")
 _LABEL_GAP_DEG = 12
+_MOST_MOMENTS = 400
 
 
+@dataclass(eq=False)
 class History:
-    """Evenly spaced moments of a recording of any length, in a dict that a checkpoint can save."""
+    """Evenly spaced moments of a recording of any length.
 
-    def __init__(self, store: dict[str, Any], first_span: int, max_moments: int = 400) -> None:
-        self._store, self._max_moments = store, max_moments
-        if not store:
-            store.update(span=first_span, count=0, spectra=None, angles=None)
+    `span` is the number of samples from one moment to the next; it doubles as the recording grows.
+    """
 
-    @property
-    def span(self) -> int:
-        """The number of samples from one moment to the next; it doubles as the recording grows."""
-        return int(self._store["span"])
-
-    def add(self, spectrum: Array, angles_deg: Array) -> None:
-        store = self._store
-        for key, row in (("spectra", spectrum), ("angles", angles_deg)):
-            if store[key] is None:
-                store[key] = np.zeros((self._max_moments, len(row)), np.float32)
-            store[key][store["count"]] = row
-        store["count"] += 1
-        if store["count"] == self._max_moments:
-            store["count"] //= 2
-            store["span"] *= 2
-            for key in "spectra", "angles":
-                store[key][: store["count"]] = store[key][1::2]
-
-    def __len__(self) -> int:
-        return int(self._store["count"])
+    span: int = 0
+    first_sample: int = 0
+    n_samples: int = 0
+    latest_deg: Array = field(default_factory=lambda: np.empty(0))
+    spectra: Array = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    angles_deg: Array = field(default_factory=lambda: np.empty((0, 0), np.float32))
 
     @property
-    def spectra(self) -> Array:
-        return np.asarray(self._store["spectra"][: len(self)])
+    def samples_to_next(self) -> int:
+        return self.span - self.n_samples % self.span
 
     @property
-    def angles_deg(self) -> Array:
-        return np.asarray(self._store["angles"][: len(self)])
+    def samples(self) -> Array:
+        """Where each moment lies in the recording."""
+        return self.first_sample + self.span * np.arange(1, len(self.spectra) + 1)
+
+    def add(self, spectrum: Array) -> None:
+        """Keep this moment, with the sources that were heard last."""
+        self.spectra = _stacked(self.spectra, spectrum)
+        self.angles_deg = _stacked(self.angles_deg, self.latest_deg)
+        if len(self.spectra) == _MOST_MOMENTS:
+            self.span *= 2
+            self.spectra, self.angles_deg = self.spectra[1::2], self.angles_deg[1::2]
+
+
+def _stacked(rows: Array, row: Array) -> Array:
+    return np.vstack([rows, row] if len(rows) else [row], dtype=np.float32)
 
 
 def plot_directions(

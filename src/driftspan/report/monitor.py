@@ -1,10 +1,12 @@
 """The report of `driftspan monitor`."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from driftspan._types import Array
+from driftspan.report._close_ups import CloseUps
 from driftspan.report._page import BLUE, GREY, ORANGE, RED, Page
 from driftspan.report._timeline import Timeline
 
@@ -16,16 +18,33 @@ _HEAT_MAP_CELLS = 200_000
 _STRONGEST_BLAME = 15
 
 
-def blame_timeline(tally: dict[str, Any], n_sensors: int) -> Timeline:
-    """The blame of every sensor over time, in fewer spans for a wider table."""
-    return Timeline(tally.setdefault("blame", {}), min(400, max(32, _HEAT_MAP_CELLS // n_sensors)))
+@dataclass
+class MonitorPlots:
+    close_ups: CloseUps
+    blame: Timeline
+    score: Timeline = field(default_factory=Timeline)
+    threshold: Timeline = field(default_factory=Timeline)
+    alarm: Timeline = field(default_factory=Timeline)
+
+    @classmethod
+    def of(cls, sensors: list[str]) -> Self:
+        """A wider table keeps its blame in fewer spans."""
+        return cls(CloseUps(sensors), Timeline(min(400, max(32, _HEAT_MAP_CELLS // len(sensors)))))
 
 
 def fill_monitor_report(
-    page: Page, summary: dict[str, Any], tally: dict[str, Any], close_ups: list[dict[str, Any]]
+    page: Page, summary: dict[str, Any], plots: MonitorPlots, ongoing: list[dict[str, Any]]
 ) -> None:
     """Add the score timeline, the events with their close-ups, the blame and the columns."""
-    sensors, first_row, top = summary["columns_used"], tally["first_row"], summary["top_events"]
+    sensors, top = summary["columns_used"], summary["top_events"]
+    close_ups = plots.close_ups.finished(ongoing)
+    # Where the plots began after the results, the most severe events may have no close-up.
+    numbers = {(event["start"], event["severity"]): n for n, event in enumerate(top, 1)}
+    numbered = {
+        numbers[key]: close_up
+        for close_up in close_ups
+        if (key := (close_up["event"]["start"], close_up["event"]["severity"])) in numbers
+    }
     page.facts(
         {
             "Rows": summary["rows"],
@@ -42,10 +61,10 @@ def fill_monitor_report(
         f"{100 * summary['false_alarm_rate']:g}% of ordinary rows pass it, so expect small events "
         "by chance. The numbers mark the most severe events.",
     )
-    score = Timeline(tally["score"])
     with page.plot("Score, threshold and alarms over time", height=3.2) as axes:
-        plot_scores(axes, score, Timeline(tally["threshold"]), Timeline(tally["alarm"]), first_row)
-        for number, event in enumerate(top[: len(close_ups)], 1):
+        plot_scores(axes, plots.score, plots.threshold, plots.alarm)
+        for number in numbered:
+            event = top[number - 1]
             peak = (event["peak"], event["peak_score"])
             axes.annotate(str(number), peak, xytext=(0, 4), textcoords="offset points", ha="center")
 
@@ -62,27 +81,25 @@ def fill_monitor_report(
         page.heading(
             "Close-ups", "What each sensor read, and what the others implied it should read."
         )
-        for number, close_up in enumerate(close_ups, 1):
+        for number, close_up in numbered.items():
             _add_close_up(page, number, close_up)
         page.heading("Blame", "How far each sensor was from expected during alarms, in deviations.")
         height = 1.1 + 0.17 * min(len(sensors), _HEAT_MAP_SENSORS)
         with page.plot("Blame for each sensor over time", height=height) as axes:
-            plot_blame(axes, blame_timeline(tally, len(sensors)), sensors, first_row)
-            score.label_axis(axes, first_row)
+            plot_blame(axes, plots.blame, sensors)
+            plots.score.label_axis(axes)
 
     page.heading("Columns")
     for note in summary["notes"]:
         page.text(note)
 
 
-def plot_scores(
-    axes: "Axes", score: Timeline, threshold: Timeline, alarms: Timeline, first_row: int = 0
-) -> "Axes":
+def plot_scores(axes: "Axes", score: Timeline, threshold: Timeline, alarms: Timeline) -> "Axes":
     """Draw the score with its threshold, and a dot on the highest alarm of each span."""
-    rows = first_row + threshold.starts
+    rows = threshold.rows
     axes.plot(rows, threshold.low, color=ORANGE, label="threshold", zorder=3)
     axes.plot(rows, alarms.high, ".", color=RED, markersize=3, label="alarm", zorder=4)
-    score.plot(axes, first_row, color=BLUE, label="score")
+    score.plot(axes, color=BLUE, label="score")
     axes.margins(y=0.1)
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
     return axes
@@ -100,11 +117,11 @@ def plot_close_up(axes: "Axes", seen: Array, expected: Array, first_row: int = 0
     return axes
 
 
-def plot_blame(axes: "Axes", blame: Timeline, sensors: list[str], first_row: int = 0) -> "Axes":
+def plot_blame(axes: "Axes", blame: Timeline, sensors: list[str]) -> "Axes":
     """Draw a heat map of the most blamed sensors, in the table's order."""
     heat = np.minimum(np.sqrt(np.nan_to_num(blame.high)), _STRONGEST_BLAME)
     shown = np.sort(np.argsort(-(heat**4).sum(axis=0), kind="stable")[:_HEAT_MAP_SENSORS])
-    extent = (first_row, first_row + len(heat) * blame.span, len(shown) - 0.5, -0.5)
+    extent = (blame.first_row, blame.rows[-1] + blame.span, len(shown) - 0.5, -0.5)
     image = axes.imshow(
         heat[:, shown].T,
         cmap="Reds",

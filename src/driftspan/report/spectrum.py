@@ -1,5 +1,6 @@
 """The report of `driftspan spectrum`."""
 
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +16,20 @@ if TYPE_CHECKING:
 _LISTED_RECEIVERS = 15
 
 
+@dataclass
+class SpectrumPlots:
+    """Each follows the column of decisions.csv that it is named after."""
+
+    power_db: Timeline = field(default_factory=Timeline)
+    power_uncertainty_db: Timeline = field(default_factory=Timeline)
+    busy: Timeline = field(default_factory=Timeline)
+    n_forged: Timeline = field(default_factory=Timeline)
+
+
 def fill_spectrum_report(
-    page: Page, summary: dict[str, Any], tally: dict[str, Any], receivers: dict[str, Any]
+    page: Page, summary: dict[str, Any], series: SpectrumPlots, receivers: dict[str, Any]
 ) -> None:
     """`receivers` holds the columns of receivers.csv."""
-    series, first = {k: Timeline(v) for k, v in tally["series"].items()}, tally["first_row"]
     page.facts(
         {
             "Slots": summary["rows"],
@@ -32,11 +42,11 @@ def fill_spectrum_report(
     page.heading("The transmitter", "The band around the power is one standard deviation.")
     layout: dict[str, Any] = {"nrows": 3, "sharex": True, "height_ratios": [4, 1, 2]}
     with page.plot("Power, occupancy and forgeries over time", 4.4, **layout) as plots:
-        plot_power(plots[0], series["power_db"], series["power_uncertainty_db"], first)
-        rows = first + series["busy"].starts
-        plots[1].fill_between(rows, series["busy"].high, step="post", color=GREEN, linewidth=0)
+        plot_power(plots[0], series.power_db, series.power_uncertainty_db)
+        rows = series.busy.rows
+        plots[1].fill_between(rows, series.busy.high, step="post", color=GREEN, linewidth=0)
         plots[1].set(ylabel="busy", yticks=[], ylim=(0, 1))
-        series["n_forged"].plot(plots[2], first, color=RED).set(ylabel="forged", ylim=(0, None))
+        series.n_forged.plot(plots[2], color=RED).set(ylabel="forged", ylim=(0, None))
 
     page.heading(
         "The receivers",
@@ -53,9 +63,9 @@ def fill_spectrum_report(
     add_input_section(page, summary)
 
 
-def plot_power(axes: "Axes", power: Timeline, uncertainty: Timeline, first_row: int) -> "Axes":
+def plot_power(axes: "Axes", power: Timeline, uncertainty: Timeline) -> "Axes":
     """Draw the power with its uncertainty."""
-    rows, margin = first_row + power.starts, uncertainty.high
+    rows, margin = power.rows, uncertainty.high
     axes.vlines(rows, power.low - margin, power.high + margin, color=BLUE, alpha=0.2)
     axes.plot(rows, (power.low + power.high) / 2, ".", color=BLUE, markersize=3)
     if np.isnan(power.high).all():

@@ -1,5 +1,6 @@
 """The report of `driftspan track`."""
 
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,8 +18,14 @@ _MOST_NAMES = 50
 _MOST_STRIPES = 1000
 
 
+@dataclass
+class TrackPlots:
+    score: Timeline = field(default_factory=Timeline)
+    rank: Timeline = field(default_factory=Timeline)
+
+
 def fill_track_report(
-    page: Page, summary: dict[str, Any], tally: dict[str, Any], axes: Array, variances: Array
+    page: Page, summary: dict[str, Any], plots: TrackPlots, axes: Array, variances: Array
 ) -> None:
     """`axes` and `variances` are the tracker's principal axes."""
     names, worst = summary["columns_used"], summary["worst_rows"]
@@ -36,14 +43,14 @@ def fill_track_report(
         upper,
         lower,
     ):
-        plot_scores(upper, Timeline(tally["score"]), worst, tally["first_row"])
+        plot_scores(upper, plots.score, worst)
         upper.set(xlabel="")
         upper.tick_params(labelbottom=False)
-        ranks = Timeline(tally["rank"])
-        lower.step(tally["first_row"] + ranks.starts, ranks.high, where="post", color=GREY)
+        ranks = plots.rank
+        lower.step(ranks.rows, ranks.high, where="post", color=GREY)
         lower.set(ylabel="rank", ylim=(0, ranks.high.max() + 1))
         lower.locator_params(axis="y", integer=True, nbins=3)
-        Timeline(tally["score"]).label_axis(lower, tally["first_row"])
+        plots.score.label_axis(lower)
 
     page.heading("Worst rows", "Rows count from 0, as in scores.csv.")
     timed = any(row["time"] for row in worst)
@@ -64,11 +71,10 @@ def fill_track_report(
     add_input_section(page, summary)
 
 
-def plot_scores(
-    axes: "Axes", scores: Timeline, worst: list[dict[str, Any]], first_row: int = 0
-) -> "Axes":
+def plot_scores(axes: "Axes", scores: Timeline, worst: list[dict[str, Any]]) -> "Axes":
     """Draw the scores, and mark the worst rows."""
-    scores.plot(axes, first_row, color=BLUE)
+    scores.plot(axes, color=BLUE)
+    worst = [row for row in worst if row["row"] >= scores.first_row]
     rows, peaks = [row["row"] for row in worst], [row["score"] for row in worst]
     axes.plot(rows, peaks, "o", color=RED, markersize=3.5, clip_on=False)
     positive = scores.high[np.isfinite(scores.high) & (scores.high > 0)]

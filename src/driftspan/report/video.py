@@ -1,18 +1,81 @@
 """Pictures of a video's results: the overlay, and the parts of the report."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.report import BLUE, ORANGE, RED, Timeline
+from driftspan.io.video import encode_image
+from driftspan.report import BLUE, ORANGE, RED, Page, Timeline
+from driftspan.video import Event
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _TINT_BGR, _BOX_BGR = (40, 40, 255), (0, 220, 255)
 _THUMBNAIL_PX = 320
+_SHOWN_EVENTS = 6
+
+
+@dataclass
+class VideoPlots:
+    activity: Timeline = field(default_factory=Timeline)
+    shown: list[tuple[Event, Array]] = field(default_factory=list)
+    """The largest events, each with the bytes of a JPEG picture."""
+    peak: list[Array] = field(default_factory=list)
+    """Thumbnails of the frame, the background and the mask at the ongoing event's peak."""
+
+    def show(self, event: Event) -> None:
+        """Keep the picture of a motion event that has ended, if it is among the largest."""
+        if self.peak:
+            picture = np.frombuffer(encode_image(side_by_side(*self.peak), ".jpg"), np.uint8)
+            shown = sorted([*self.shown, (event, picture)], key=lambda e: -e[0].peak_area_px)
+            self.shown, self.peak = shown[:_SHOWN_EVENTS], []
+
+
+def fill_video_report(
+    page: Page, summary: dict[str, Any], plots: VideoPlots, listed: list[Event]
+) -> None:
+    """`listed` holds the first events."""
+    page.facts(
+        {
+            "Frames": summary["frames"],
+            "Size": f"{summary['width']} × {summary['height']}",
+            "Frames with motion": f"{summary['frames_with_motion'] / summary['frames']:.0%}",
+            "Motion events": summary["events"]["motion"],
+            "Lighting changes": summary["events"]["lighting_change"],
+            "Scene changes": summary["events"]["scene_change"],
+        }
+    )
+    for note in summary["notes"]:
+        page.text(note)
+    page.heading("Activity")
+    with page.plot("The moving share of the picture over time") as axes:
+        plot_activity(axes, plots.activity)
+    if plots.shown:
+        page.heading("Largest events", "Each at its peak: the frame, the background, the mask.")
+    for event, picture in plots.shown:
+        caption = (
+            f"{event.start_s:,.2f} s to {event.end_s:,.2f} s; peak at frame "
+            f"{event.peak_frame:,}, with {event.peak_area_px:,} pixels"
+        )
+        page.text(caption)
+        page.image(picture.tobytes(), caption, "image/jpeg")
+    if listed:
+        is_all = len(listed) == sum(summary["events"].values())
+        page.heading("Events", "" if is_all else f"The first {len(listed)}; events.csv has all.")
+        page.table(
+            ["Kind", "Start (s)", "End (s)", "Peak frame", "Area (px)", "Box (x, y, w, h)"],
+            [_event_row(event) for event in sorted(listed, key=lambda event: event.start_s)],
+        )
+
+
+def _event_row(event: Event) -> list[object]:
+    seconds = round(event.start_s, 2), round(event.end_s, 2)
+    box = f"{event.x}, {event.y}, {event.width}, {event.height}"
+    return [event.kind.replace("_", " "), *seconds, event.peak_frame, event.peak_area_px, box]
 
 
 def overlay(image: Array, mask: Array, boxes: Array, scale: float = 1.0) -> Array:

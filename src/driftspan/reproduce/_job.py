@@ -42,6 +42,7 @@ class ReproduceJob(Job[list[str]]):
         self._skipped = [name for name in wanted if name == "lobby" and not any(files)]
         self._names = [name for name in wanted if name not in self._skipped]
         self._options = options
+        self.inputs += [file for file in files if file]
         self._findings: dict[str, Findings] = {}
 
     def create(self) -> None:

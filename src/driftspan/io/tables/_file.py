@@ -51,6 +51,7 @@ class TableFile:
         # Absolute, because a cluster worker has another working folder.
         self._path = None if path == "-" else Path(path).absolute()
         self.live = self._path is None or self._path.is_fifo() or self._path.is_char_device()
+        self.inputs: list[Path | str] = [self._path or "-"]
         self._text: Text | None = None
 
     def open(self, expected: Sequence[str] = ()) -> Layout:

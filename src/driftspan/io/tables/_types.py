@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -123,6 +124,8 @@ class Source(Protocol):
 
     name: str
     live: bool
+    inputs: list[Path | str]
+    """The files that it reads; "-" is standard input."""
 
     def open(self, expected: Sequence[str] = ()) -> Layout:
         """Work out the columns. Those in `expected` are sensors, whatever they look like."""

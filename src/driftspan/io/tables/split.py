@@ -39,6 +39,7 @@ class Substream:
     layout: Layout
     live: bool = False
     stretches: list[tuple[Path, int, int]] = field(default_factory=list)
+    inputs: list[Path | str] = field(default_factory=list)
 
     def open(self, expected: Sequence[str] = ()) -> Layout:
         return self.layout

@@ -8,7 +8,15 @@ import zipfile
 from typing import Any
 
 from driftspan.state._record import Record
-from driftspan.state.format1 import _doa, _monitor, _sensing, _spectrum, _trackers, _video
+from driftspan.state.format1 import (
+    _checkpoint,
+    _doa,
+    _monitor,
+    _sensing,
+    _spectrum,
+    _trackers,
+    _video,
+)
 from driftspan.state.format1._dump import Dump, Translator, decode
 
 _TRANSLATORS: dict[str, Translator] = {
@@ -26,4 +34,4 @@ def read(header: dict[str, Any], archive: zipfile.ZipFile) -> tuple[Record, Any]
     model = decode(header["model"], archive, _TRANSLATORS)
     if isinstance(model, Dump):
         raise ValueError(f"it holds the unknown kind {model.kind!r}")
-    return model, decode(header["notes"], archive, _TRANSLATORS)
+    return model, _checkpoint.translate(decode(header["notes"], archive, _TRANSLATORS))

@@ -1,0 +1,49 @@
+"""What a table job hands its model, and what comes back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from driftspan._types import Array
+
+
+class Stretch(NamedTuple):
+    """Consecutive rows of one stream.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n_rows, n_sensors)
+    first_row : int
+        The number of the first of them in the input, counted from 0.
+    label : function or None
+        Gives the time of a row of `values` as the input spells it, if the table has times.
+    """
+
+    values: Array
+    first_row: int
+    label: Callable[[int], str] | None = None
+
+
+@dataclass
+class Answers:
+    """What a model says about a stretch.
+
+    Attributes
+    ----------
+    ready : ndarray of shape (n_rows,)
+        False during warm-up.
+    rows : dict of ndarray of shape (n_rows,)
+        The columns of the row file.
+    cells : dict of ndarray of shape (n_rows, n_sensors)
+        Each becomes a file of that name, in the input's format.
+    details : dict of ndarray of shape (n_rows, ...)
+        Anything else that the job needs to know of each row.
+    events : list of (int, dict)
+        Each event's record, with the row of the stretch at which it came to stand like this.
+    """
+
+    ready: Array
+    rows: dict[str, Array]
+    cells: dict[str, Array] = field(default_factory=dict)
+    details: dict[str, Array] = field(default_factory=dict)
+    events: list[tuple[int, dict[str, Any]]] = field(default_factory=list)

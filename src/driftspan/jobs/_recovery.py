@@ -1,0 +1,102 @@
+"""Which results a run carries on, and which it must make again."""
+
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from driftspan.errors import InputError, StateError
+from driftspan.io.parts import Parts
+from driftspan.jobs import _folder
+from driftspan.jobs._checkpoint import Checkpoint
+from driftspan.jobs._job import Job, Settings
+
+_log = logging.getLogger("driftspan")
+
+
+@dataclass
+class Claim:
+    """The results of a run begin at `first_position`.
+
+    With `carries_on`, the checkpoint's counts describe them. With `replays`, all but those in
+    `kept` must first be made again from the samples that the model has already learnt.
+    """
+
+    parts: Parts
+    first_position: int
+    carries_on: bool = False
+    replays: bool = False
+    kept: set[str] = field(default_factory=set)
+
+
+def is_repeatable(job: Job[Any], saved: Checkpoint) -> bool:
+    """Whether a new model with the same options would arrive at the saved one."""
+    return saved.same_options and job.model.n_samples_seen_ == saved.position
+
+
+def claim(job: Job[Any], settings: Settings, saved: Checkpoint | None, same_input: bool) -> Claim:
+    """Settle what becomes of the output folder's content, or refuse to touch it."""
+    output, force = settings.output, settings.force
+    assert output is not None
+    parts = Parts(output, saved.parts if saved else None)
+    parts.publish()
+    if saved is None or not same_input or (job.live and force and saved.finished):
+        return _anew(job, output, force, 0)
+    damaged = parts.damaged()
+    kept = parts.names - damaged
+    if kept and not damaged:
+        parts.rewind()
+        return Claim(parts, saved.first_position, carries_on=True)
+    changed = sorted(name for name in damaged if (output / name).exists())
+    if job.live:
+        return _mend_live(parts, saved, changed) if kept else _anew(job, output, force, 0)
+
+    present = [path.name for path in _folder.existing_results(output, job.outputs)]
+    if not present and not kept:
+        if saved.finished:
+            return _anew(job, output, force, saved.position)
+        if not force:
+            raise StateError(
+                f"{settings.state} stopped after {saved.position:,} {job.unit}, and their results "
+                f"are not in {output}. Give the same -o as before, or have them made again here "
+                "with --force."
+            )
+    if not kept or (changed and saved.first_position):
+        # These may be results of earlier samples than the ledger's, so the new ones start at 0.
+        changed = [name for name in present if name not in (_folder.SUMMARY, _folder.REPORT)]
+        parts, kept = Parts(output), set()
+        if not force:
+            _folder.refuse_overwrite(output, job.outputs)
+    elif changed and not force:
+        raise InputError(
+            f"{output / changed[0]} is not as {settings.state} left it. Move it elsewhere, and it "
+            "is made again; or replace it with --force."
+        )
+    if not is_repeatable(job, saved):
+        _set_aside(output, changed)
+    parts.forget(damaged)
+    parts.rewind()
+    return Claim(parts, saved.first_position if kept else 0, bool(kept), replays=True, kept=kept)
+
+
+def _anew(job: Job[Any], output: Path, force: bool, first_position: int) -> Claim:
+    if not force:
+        _folder.refuse_overwrite(output, job.outputs)
+    parts = Parts(output)
+    parts.begin()
+    return Claim(parts, first_position)
+
+
+def _mend_live(parts: Parts, saved: Checkpoint, changed: list[str]) -> Claim:
+    """A pipe cannot be read again, so a damaged result starts anew beside the others."""
+    damaged = parts.damaged()
+    _set_aside(parts.output, changed)
+    _log.warning(f"Starting {', '.join(sorted(damaged))} anew: not as the last run left it.")
+    parts.forget(damaged)
+    parts.rewind()
+    return Claim(parts, saved.first_position, carries_on=True)
+
+
+def _set_aside(output: Path, names: list[str]) -> None:
+    for path in (output / Path(name).name for name in names):
+        _log.warning(f"Kept {path} as {_folder.set_aside(path).name}.")
