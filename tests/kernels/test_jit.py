@@ -13,7 +13,7 @@ from callee import LIMIT, TABLE, inner
 from driftspan.kernels.jit import kernel
 
 @kernel
-def outer(pair):
+def first(pair):  # A field of its own name must not be taken for a call of itself.
     return inner() + LIMIT + callee.OFFSET + TABLE[0] + pair.first
 """
 CALLEE = """
@@ -30,8 +30,8 @@ def inner():
 """
 SCRIPT = """
 from callee import Pair
-from caller import outer
-print(outer(Pair(first=10000, second=20000)), len(outer.stats.cache_hits))
+from caller import first
+print(first(Pair(first=10000, second=20000)), len(first.stats.cache_hits))
 """
 
 

@@ -4,6 +4,7 @@ Numba's own cache looks at one file's date. It would run stale code after a chan
 constant or a named tuple in another file.
 """
 
+import dis
 import hashlib
 import pickle
 import sys
@@ -73,8 +74,10 @@ def _describe(value: Any, names: frozenset[str] = frozenset()) -> object:
     if is_jitted(value):
         return vars(value)["_cache"].fingerprint
     if isinstance(value, FunctionType):
-        names = frozenset(_names_in(value.__code__))
-        used = {name: value.__globals__[name] for name in names & value.__globals__.keys()}
+        steps = list(_instructions(value.__code__))
+        names = frozenset(step.argval for step in steps if step.opcode in dis.hasname)
+        read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+        used = {name: value.__globals__[name] for name in read & value.__globals__.keys()}
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         parts = value.__module__, value.__qualname__, value.__code__, value.__defaults__
         return _describe((*parts, used, cells), names)
@@ -99,11 +102,11 @@ def _describe(value: Any, names: frozenset[str] = frozenset()) -> object:
     return repr(value)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _instructions(constant)
 
 
 def _describe_type(argument: Any) -> object:
