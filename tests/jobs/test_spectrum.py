@@ -41,6 +41,30 @@ def test_asks_for_the_exponent_and_takes_a_calibration(cli, truth, tmp_path):
     assert np.nanmedian(np.abs(power - truth.power_db)) < 0.15
 
 
+def test_without_distances_there_are_spells_and_a_reason(cli, truth, tmp_path):
+    run = cli(*COMMAND[:2], "-o", "out", "--noise-floor-db", truth.noise_floor_db)
+    assert "no power: give --distances" in run.stdout
+    decisions, spells = (
+        pd.read_csv(tmp_path / f"out/{name}.csv") for name in ("decisions", "spells")
+    )
+    assert decisions["reason"][~np.isnan(truth.power_db)].eq("no distances").all()
+    covered = np.concatenate([np.arange(s.start, s.end + 1) for s in spells.itertuples()])
+    np.testing.assert_array_equal(covered, np.flatnonzero(decisions["busy"]))
+    assert spells["ongoing"].sum() == decisions["busy"].iloc[-1]
+    assert spells["id"].tolist() == list(range(1, len(spells) + 1))
+
+
+def test_a_lone_receiver_is_named(cli, tmp_path):
+    reports = np.random.default_rng(0).normal(-95, 0.5, (200, 5))
+    reports[50:, 2] += 20
+    pd.DataFrame(reports, columns=list("abcde")).to_csv(tmp_path / "reports.csv", index=False)
+    said = " ".join(
+        cli(*COMMAND[:2], "-o", "out", "--idle-rows", "0:50", "--no-report").stdout.split()
+    )
+    assert "on the word of one receiver: c" in said
+    assert "--lone-slots" in said
+
+
 def test_a_pipe_learns_the_floor_from_idle_rows(cli, truth):
     on = ~np.isnan(truth.power_db[:100])
     reports = np.vstack([truth.reports_db[:100][~on], truth.reports_db[:100][on]])
@@ -82,5 +106,5 @@ def test_a_grown_file_resumes_to_the_unbroken_results(cli, truth, tmp_path):
     for stop in 120, len(lines):
         (tmp_path / "reports.csv").write_text("".join(lines[:stop]))
         cli(*COMMAND, *options, "--state", "state")
-    for name in "decisions.csv", "receivers.csv":
+    for name in "decisions.csv", "receivers.csv", "spells.csv":
         assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()

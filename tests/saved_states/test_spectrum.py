@@ -23,7 +23,7 @@ def test_a_fusion_centre_carries_on(name):
     rest[0, liar] += 4
     forged[0, liar] = True
     result = center.track(rest)
-    np.testing.assert_array_equal(result.forged[:, :7], forged[:, :7])  # 0.1.0 distrusted the last.
+    np.testing.assert_array_equal(result.forged, forged)
     np.testing.assert_allclose(
         result.power_db, expected, atol=result.power_uncertainty_db.max() + 0.3
     )

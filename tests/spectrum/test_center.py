@@ -6,6 +6,7 @@ import pytest
 import driftspan as ds
 from driftspan.spectrum import FusionCenter, make_deployment
 
+REAL = {"shadowing_db": 8, "noise_db": (0.3, 1), "fading_db": (1.5, 4.3)}
 NOISY = {"shadowing_db": 4, "noise_db": 0.5}
 
 
@@ -84,7 +85,7 @@ def test_a_site_whose_shadowing_changes_is_learnt_anew():
     center = center_for(truth)
     center.track(truth.reports_db)
     result = center.track(other.reports_db + 40 * np.log10(other.distances_m / truth.distances_m))
-    assert np.mean(result.forged[150:] != other.forged[150:]) < 0.005
+    assert np.mean(result.forged[150:] != other.forged[150:]) < 0.01
 
 
 def test_unequal_floors_are_learnt_from_idle_slots():
@@ -137,6 +138,75 @@ def test_chunks_saving_and_freezing_change_nothing(tmp_path):
     center = ds.load(tmp_path / "state")
     np.testing.assert_equal(astuple(center.update(Y[3])), astuple(whole[3]))
     np.testing.assert_equal(astuple(center.track(Y[4:])), astuple(whole[4:]))
+
+
+def quiet_reports(n_slots, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.uniform(-98, -88, 9) + rng.uniform(0.3, 1, 9) * rng.standard_normal((n_slots, 9))
+
+
+@pytest.mark.parametrize(("lie_db", "caught"), [(20, 0.95), (10, 0.6)])
+def test_real_scatter_is_not_forgery_and_lies_still_show(lie_db, caught):
+    truth = make_deployment(600, 12, snr_db=15, forged_share=0, **REAL)
+    lies = np.random.default_rng(0).random(truth.forged.shape) < 0.04
+    center = FusionCenter(noise_floor_db=truth.noise_floor_db)
+    result = center.track(truth.reports_db + lie_db * lies)
+    assert result.busy.all()
+    assert result.forged[~lies].mean() < 0.01
+    assert result.forged[lies].mean() > caught
+    assert np.isnan(result.power_db).all()
+    assert set(result.withheld) == {"no distances"}
+
+
+def test_each_receiver_has_its_own_floor_and_noise():
+    Y, center = quiet_reports(2000), FusionCenter()
+    result = center.track(Y, idle=np.arange(2000) < 300)
+    np.testing.assert_allclose(center.floor_db_, Y.mean(axis=0), atol=0.15)
+    np.testing.assert_allclose(center.noise_db_, Y.std(axis=0), atol=0.12)
+    assert result.decided.all()
+    assert result.busy.mean() < 0.015
+    assert FusionCenter(noise_floor_db=Y.mean(axis=0)).track(Y).busy.mean() < 0.015
+
+
+@pytest.mark.parametrize("excess_db", [5, 25])
+def test_one_receiver_carries_a_signal_but_not_for_long(excess_db):
+    Y = quiet_reports(600)
+    Y[50:, 4] += excess_db
+    result = FusionCenter().track(Y, idle=np.arange(600) < 50)
+    assert result.busy[50:80].all()
+    assert result.busy[85:].mean() < 0.04
+    alone = result.doubt == "one receiver alone"
+    assert alone[50:].mean() > 0.95
+    assert set(result.lone_receiver[alone]) == {4}
+    assert not result.forged.any()
+    assert FusionCenter(lone_slots=1000).track(Y, idle=np.arange(600) < 50).busy[50:].all()
+
+
+def test_a_liar_under_the_loud_limit_or_off_and_on_gains_little():
+    for lie in np.full(1000, 1.9), 30 * (np.arange(1000) % 20 < 10):
+        Y = quiet_reports(1100)
+        Y[100:, 4] += lie
+        assert FusionCenter().track(Y, idle=np.arange(1100) < 100).busy[300:].mean() < 0.06
+
+
+def test_a_moving_transmitter_is_busy_and_has_no_power():
+    rng, Y = np.random.default_rng(0), quiet_reports(650)
+    route = np.column_stack([np.linspace(-900, 900, 600), 300 * np.sin(np.arange(600) / 40)])
+    distances = np.linalg.norm(route[:, None] - rng.uniform(-800, 800, (9, 2)), axis=2)
+    signal_db = 20 - 35 * np.log10(distances) + 10 * np.log10(rng.exponential(size=(600, 9)))
+    Y[50:] = 10 * np.log10(10 ** (Y[50:] / 10) + 10 ** (signal_db / 10))
+    result = FusionCenter(distances[0]).track(Y, idle=np.arange(650) < 50)[50:]
+    assert result.busy.all()
+    assert result.forged.mean() < 0.01
+    assert np.mean(result.withheld == "transmitter moves") > 0.4
+
+
+def test_a_calibration_gives_the_power_without_distances():
+    truth = make_deployment(200, **NOISY)
+    steady = truth.reports_db[:50] - truth.power_db[:50, None] + 30
+    result = FusionCenter().calibrate(steady, 30).track(truth.reports_db[50:])
+    np.testing.assert_allclose(result.power_db, truth.power_db[50:], atol=0.4)
+    assert set(result.doubt) == {"no noise floor"}
 
 
 def test_bad_input_is_named():

@@ -13,12 +13,12 @@ from driftspan.errors import InputError, check_number
 
 def command(
     tables: Tables,
-    distances: Annotated[
-        Path,
-        Option(metavar="CSV", help="Each receiver's distance from the transmitter, in metres."),
-    ],
     flags: RunFlags,
     table: TableFlags,
+    distances: Annotated[
+        Path | None,
+        Option(metavar="CSV", help="Each receiver's metres from the transmitter, for the power."),
+    ] = None,
     path_loss_exponent: Annotated[
         float | None, Option(metavar="N", help="Fitted if left out, where the distances allow it.")
     ] = None,
@@ -32,6 +32,14 @@ def command(
         float | None,
         Option(metavar="SHARE", help="Share of idle slots that may be called busy. Default: 0.01."),
     ] = None,
+    lone_slots: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="How long one receiver alone can hold the band busy. Default: 30.",
+        ),
+    ] = None,
     idle_rows: Annotated[
         str, Option(metavar="FIRST:STOP", help="Rows with the transmitter off; teaches the floor.")
     ] = "0:0",
@@ -44,7 +52,7 @@ def command(
 ) -> None:
     """Fuse many receivers' power reports in dB, one time slot to a row, and expose forgeries.
 
-    Writes decisions.csv and receivers.csv.
+    Writes decisions.csv, spells.csv and receivers.csv.
     """
     from driftspan.jobs.spectrum import Fusion, SpectrumJob
 
@@ -53,13 +61,15 @@ def command(
         "reference_distance_m": reference_distance_m,
         "noise_floor_db": noise_floor_db,
         "false_alarm_rate": false_alarm_rate,
+        "lone_slots": lone_slots,
     }
     given = {name: value for name, value in options.items() if value is not None}
     known = _span("--known-rows", known_rows)
     if bool(known) != (known_power_db is not None):
         raise InputError("--known-rows and --known-power-db go together.")
     power = check_number("--known-power-db", known_power_db or 0, -500, 500)
-    fusion = Fusion(distances.absolute(), given, _span("--idle-rows", idle_rows), known, power)
+    table_of_distances = distances.absolute() if distances else None
+    fusion = Fusion(table_of_distances, given, _span("--idle-rows", idle_rows), known, power)
     execute_tables(partial(SpectrumJob, fusion=fusion), tables, flags, table)
 
 

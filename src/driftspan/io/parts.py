@@ -48,6 +48,12 @@ class Parts:
         """Whether a result already has content, and so needs no header."""
         return name in self.names
 
+    def first_line(self, name: str) -> bytes:
+        """The header of a result that has `started`, which another version may have written."""
+        is_finished = name in self._ledger.finished_bytes
+        with (self.output / name if is_finished else self._path(name, 0)).open("rb") as file:
+            return file.readline()
+
     def append(self, name: str, data: bytes | memoryview) -> None:
         """Add bytes to the end of a result."""
         if name in self.muted:

@@ -14,6 +14,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LISTED_RECEIVERS = 15
+_TITLES = {
+    "receiver": "Receiver",
+    "distance_m": "Distance (m)",
+    "floor_db": "Floor (dB)",
+    "noise_db": "Noise (dB)",
+    "fading_db": "Fading (dB)",
+    "shadowing_db": "Shadowing (dB)",
+    "forged_reports": "Forged reports",
+    "trust": "Trust",
+}
 
 
 @dataclass
@@ -50,15 +60,17 @@ def fill_spectrum_report(
 
     page.heading(
         "The receivers",
-        "Trust is the recent share of honest reports, lowered for a receiver that reads further "
-        "from its distance than shadowing can explain. The least trusted are listed.",
+        "Trust is the recent share of honest reports, lowered for a receiver that reads higher "
+        "than its distance and shadowing can explain. The least trusted are listed.",
     )
-    with page.plot("Trust against shadowing") as axes:
-        plot_trust(axes, receivers["shadowing_db"], receivers["trust"])
+    if np.isfinite(receivers["shadowing_db"]).any():
+        with page.plot("Trust against shadowing") as axes:
+            plot_trust(axes, receivers["shadowing_db"], receivers["trust"])
     order = np.argsort(receivers["trust"], kind="stable")[:_LISTED_RECEIVERS]
+    names = [name for name in _TITLES if name == "receiver" or np.isfinite(receivers[name]).any()]
     page.table(
-        ["Receiver", "Distance (m)", "Shadowing (dB)", "Forged reports", "Trust"],
-        [[column[index] for column in receivers.values()] for index in order],
+        [_TITLES[name] for name in names],
+        [[receivers[name][index] for name in names] for index in order],
     )
     add_input_section(page, summary)
 

@@ -17,19 +17,23 @@ def _center(dump: Dump) -> Record:
     )
     with np.errstate(divide="ignore"):
         floor, gain, calibrated = 10 * np.log10(receivers[[1, 2, 8]])
-    n_idle = int(scalars["idle_slots"])
-    scatter = np.sqrt(scalars["noise_variance"]) if scalars["noise_slots"] else np.nan
+    scatter = np.full(
+        len(gain), scalars["noise_variance"] ** 0.5 if scalars["noise_slots"] else np.nan
+    )
     summary = {
         "floor_db": floor,
+        "n_idle_reports": np.isfinite(ring).sum(axis=0),
+        "noise_db": scatter,
         "gain_db": gain,
         "n_reports": receivers[4],
-        "scatter_db": np.full(len(gain), scatter),
+        "fading_db": scatter,
         "honest_share": receivers[9],
         "calibrated_gain_db": np.where(
             np.isfinite(calibrated), calibrated - scalars["calibration"], np.nan
         ),
-        "calibration_weight": float(scalars["calibration_weight"]),
-        "idle_reports": ring[np.arange(max(n_idle - len(ring), 0), n_idle) % len(ring)],
+        "calibration_weight": float(
+            scalars["calibration_weight"] / max(scalars["noise_variance"], 1e-12)
+        ),
     }
     return Record(dump.kind, options, stream_of(dump, dump.n_features_in_, float), summary)
 
