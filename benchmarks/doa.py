@@ -3,41 +3,36 @@
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from itertools import permutations
 from pathlib import Path
 
 import numpy as np
-import pyroomacoustics as pra
 import soundfile
 from doa_py.algorithm import esprit
 from doa_py.arrays import C, UniformLinearArray
 from scipy import signal
 
-import driftspan as ds
+from benchmarks import _sound
 from benchmarks._harness import DRIFTSPAN, Table, race
-from driftspan.doa import DirectionTracker, LinearArray, SensorArray, WidebandTracker, make_crossing
+from driftspan.doa import (
+    CircularArray,
+    DirectionTracker,
+    Emitter,
+    LinearArray,
+    RadioTracker,
+    calibrate,
+    make_capture,
+    make_crossing,
+)
 
-RATE, WINDOW = 16_000, 20
-SQUARE = 0.02285 * np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
-RING = ds.doa.CircularArray(6, radius_m=0.04).positions[:, :2]
+WINDOW, CARRIER_HZ = 20, 433.92e6
+ANTENNAS = CircularArray(5, radius_m=0.25)
 
 
 def run(data: Path | None) -> Iterator[Table]:
     yield _crossing()
     yield _snapshot_speed()
-    if data:
-        yield _talkers(
-            "Recorded talkers",
-            "Four-microphone recordings from BrownsugarZeer/Multi_SSL, with talkers at 180°, 225° "
-            "and 270°.",
-            _recordings(data / "audio"),
-        )
-    yield _talkers(
-        "Simulated rooms",
-        "pyroomacoustics rooms of 7 × 6 × 3.5 m with a reverberation time of 0.3 s, and synthetic "
-        "voices 1.5 m away, raised by up to 40° and at least 50° apart.",
-        _rooms(),
-    )
+    yield _radio()
+    yield from _sound.run(data)
     yield _commands()
 
 
@@ -97,122 +92,104 @@ def _snapshot_speed() -> Table:
     return table
 
 
-def _talkers(title: str, source: str, clips: Iterator[tuple]) -> Table:
+def _radio() -> Table:
     table = Table(
-        title,
-        f"{source} The error is the worst talker's, in degrees, over the whole clip, with the "
-        "count given; turned is the worst of 12 rotations of the array's coordinates. NormMUSIC "
-        "(pyroomacoustics; 512-point STFT, 300 to 3500 Hz, 360 azimuths) takes the whole clip for "
-        "its error. For the times, in ms per second of sound, both take quarter-second blocks, "
-        "with the STFT and without their set-up.",
-        ["clip", "error", "turned", "count, if estimated", "NormMUSIC error", "time",
-         "NormMUSIC time", "times faster"],
-    )  # fmt: skip
-    for name, positions, X, truth in clips:
-        errors = []
-        for turn in np.arange(12) * 31:
-            turned = positions @ [1, 1j] * np.exp(1j * np.radians(turn))
-            found = _overall(np.column_stack([turned.real, turned.imag]), X, len(truth))
-            errors.append(_worst_error(found, truth + turn))
-        tracker = WidebandTracker(SensorArray(positions), RATE, len(truth))
-        peer = pra.doa.NormMUSIC(positions.T, RATE, 512, num_src=len(truth))
-        blocks = np.split(X[: len(X) // 4000 * 4000], len(X) // 4000)
-        ours, theirs = race(
-            lambda tracker=tracker, blocks=blocks: [tracker.track(block) for block in blocks],
-            lambda peer=peer, blocks=blocks: [_norm_music(peer, block) for block in blocks],
-        )
-        table.add(
-            name,
-            errors[0],
-            max(errors),
-            len(_overall(positions, X, None)),
-            _worst_error(_norm_music(peer, X), truth),
-            *(4000 * time / len(blocks) for time in (ours, theirs)),
-            theirs / ours,
-        )
+        "Raw IQ",
+        "`doa.make_capture`: 0.1 s from five antennas on a ring of 25 cm, at 433.92 MHz and 2.4 "
+        "MS/s, with DC and gains within 1 dB; 100 draws of the bearings and offsets. The share "
+        "with the right count and every bearing within 2°. Tuned is the first signal's channel, "
+        "12.5 kHz at 50 kS/s. Calibrated has random phases, and a calibration on 10 dB. The plain "
+        "method is MUSIC on the whole capture without its mean, and is told the count.",
+        ["signals", "raw", "tuned", "calibrated", "plain MUSIC"],
+    )
+    cases = {
+        "none": [],
+        "one of 10 dB": [(10, 1)],
+        "packets of 10 dB, on 2% of the time": [(10, 0.02)],
+        "two channels, 30 and 10 dB": [(30, 1), (10, 1)],
+    }
+    for name, signals in cases.items():
+        rights = [_radio_trial(np.random.default_rng(seed), signals) for seed in range(1000, 1100)]
+        shares = [f"{share:.0%}" for share in np.mean(rights, axis=0)]
+        table.add(name, *shares[:3], shares[3] if signals else "")
     return table
 
 
-def _overall(positions: np.ndarray, X: np.ndarray, n_sources: int | None) -> np.ndarray:
-    tracker = WidebandTracker(SensorArray(positions), RATE, n_sources)
-    tracker.track(X)
-    return tracker.overall_deg()
+def _radio_trial(rng: np.random.Generator, signals: list) -> list[bool]:
+    offsets = 25e3 * rng.choice(np.arange(-40, 41), 3, replace=False) + rng.uniform(-5e3, 5e3, 3)
+    angles, phases = rng.uniform(0, 360, 3), np.exp(2j * np.pi * rng.random(5))
+    emitters = [Emitter(angles[k], snr, offsets[k], duty) for k, (snr, duty) in enumerate(signals)]
+    X, truth = make_capture(ANTENNAS, emitters, random_state=rng), angles[: len(signals)]
+    known = make_capture(ANTENNAS, [Emitter(angles[2], 10, offsets[2])], random_state=rng)
+    calibrated = calibrate(
+        RadioTracker(ANTENNAS, 2.4e6, carrier_hz=CARRIER_HZ), known * phases, angles[2]
+    )
+    mixed = X * np.exp(-2j * np.pi * offsets[0] / 2.4e6 * np.arange(len(X)))[:, None]
+    tuned = signal.lfilter(signal.firwin(101, 0.25), 1, signal.resample_poly(mixed, 1, 48), axis=0)[
+        100:
+    ]
+
+    def found(array, samples, rate):
+        tracker = RadioTracker(array, rate, carrier_hz=CARRIER_HZ)
+        tracker.track(samples)
+        return tracker.overall_deg()
+
+    def is_right(bearings, wanted):
+        errors = np.abs((np.reshape(bearings, (-1, 1)) - wanted + 180) % 360 - 180)
+        return len(bearings) == len(wanted) and bool((errors < 2).any(axis=0).all())
+
+    return [
+        is_right(found(ANTENNAS, X, 2.4e6), truth),
+        is_right(found(ANTENNAS, tuned, 50e3), truth[:1]),
+        is_right(found(calibrated, X * phases, 2.4e6), truth),
+        is_right(_plain_music(X, len(truth)), truth),
+    ]
 
 
-def _norm_music(peer: pra.doa.NormMUSIC, X: np.ndarray) -> np.ndarray:
-    spectra = pra.transform.stft.analysis(X, 512, 256, win=pra.hann(512))
-    peer.locate_sources(spectra.transpose(2, 1, 0), freq_range=[300, 3500])
-    return np.degrees(peer.azimuth_recon)
-
-
-def _worst_error(found: np.ndarray, truth: np.ndarray) -> float | str:
-    if len(found) < len(truth):
-        return f"found {len(found)}"
-    errors = np.abs((np.array(list(permutations(found))) - truth + 180) % 360 - 180)
-    return round(float(errors.max(axis=1).min()), 1)
-
-
-def _recordings(folder: Path) -> Iterator[tuple]:
-    positions = np.loadtxt(folder / "array.csv", delimiter=",", skiprows=1)
-    for count, word in enumerate(["one", "two", "three"], 1):
-        for path in sorted(folder.glob(f"{word}_*.wav")):
-            yield path.stem, positions, soundfile.read(path)[0], np.array([180, 225, 270])[:count]
-
-
-def _rooms() -> Iterator[tuple]:
-    rng, size, centre = np.random.default_rng(0), [7, 6, 3.5], np.array([3.3, 2.8, 1])
-    absorption, order = pra.inverse_sabine(0.3, size)
-    for name, positions in ("square of 4", SQUARE), ("ring of 6", RING):
-        for count in 1, 2, 3:
-            room = pra.ShoeBox(size, RATE, materials=pra.Material(absorption), max_order=order)
-            truth = rng.uniform(0, 360) + np.cumsum(rng.uniform(50, 100, count))
-            for azimuth, up in np.radians([truth, rng.uniform(0, 40, count)]).T:
-                towards = np.array([np.cos(azimuth), np.sin(azimuth), np.tan(up)]) * np.cos(up)
-                room.add_source(centre + 1.5 * towards, signal=_voice(rng))
-            room.add_microphone_array((centre + np.pad(positions, ((0, 0), (0, 1)))).T)
-            room.simulate()
-            X = room.mic_array.signals.T[: 4 * RATE]
-            X = X + 0.05 * X.std() * rng.standard_normal(X.shape)
-            yield f"{name}, {count} talking", positions, X, truth
-
-
-def _voice(rng: np.random.Generator) -> np.ndarray:
-    """Four seconds of syllables: gliding pulse trains through a resonance, and pauses."""
-    syllables = []
-    for _ in range(20):
-        pitch_hz = np.linspace(*rng.uniform(100, 240, 2), RATE // 5)
-        pulses = np.diff(np.floor(np.cumsum(pitch_hz) / RATE), prepend=0)
-        formant = signal.iirpeak(rng.uniform(400, 3000), 3, RATE)
-        envelope = signal.windows.tukey(len(pulses)) * (rng.random() < 0.7)
-        syllables.append(signal.lfilter(*formant, pulses) * envelope)
-    return np.concatenate(syllables)
+def _plain_music(X: np.ndarray, count: int) -> np.ndarray:
+    angles, noise = np.arange(0, 360, 0.25), np.linalg.eigh(np.cov(X.T))[1][:, : 5 - count]
+    spectrum = -np.linalg.norm(ANTENNAS.steering(angles, C / CARRIER_HZ) @ noise.conj(), axis=1)
+    peaks = np.flatnonzero((spectrum > np.roll(spectrum, 1)) & (spectrum >= np.roll(spectrum, -1)))
+    return angles[peaks[np.argsort(-spectrum[peaks])][:count]]
 
 
 def _commands() -> Table:
     table = Table(
         "The doa command",
         "Wall time of `driftspan doa` in a new process, with compiled kernels in the cache, "
-        "the report included. The sound is a simulated room, repeated; 4 channels at 16 kHz.",
+        "the report included. The sound is a simulated room, repeated; 4 channels at 16 kHz. The "
+        "IQ is 8-bit, from five antennas at 2.4 MS/s, with two steady signals and one in packets.",
         ["input", "seconds"],
     )
-    _, positions, X, _ = next(_rooms())
+    _, positions, X, _ = next(_sound.rooms())
     Z = make_crossing().snapshots.astype(np.complex64)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         np.savetxt(folder / "wav.csv", positions, delimiter=",", header="x,y", comments="")
         np.savetxt(folder / "npy.csv", np.arange(20) / 2, header="x_wavelengths", comments="")
+        np.savetxt(
+            folder / "cu8.csv", ANTENNAS.positions, delimiter=",", header="x,y,z", comments=""
+        )
+        emitters = [Emitter(40, 30, 3e5), Emitter(200, 10, -5e5), Emitter(120, 15, 8e5, 0.02)]
+        iq = (128 * make_capture(ANTENNAS, emitters).view(np.float32) + 128).astype(np.uint8)
         for case, kind, samples in [
             ("4 s of sound", "wav", X),
             ("10 minutes of sound", "wav", np.tile(X.astype(np.float32), (150, 1))),
             ("1,010 snapshots of 20 sensors", "npy", Z),
             ("505,000 snapshots of 20 sensors", "npy", np.tile(Z, (500, 1))),
+            ("20 s of IQ", "cu8", np.tile(iq, (200, 1))),
         ]:
             if kind == "wav":
-                soundfile.write(folder / "in.wav", samples / np.abs(X).max(), RATE)
+                soundfile.write(folder / "in.wav", samples / np.abs(X).max(), _sound.RATE)
+            elif kind == "cu8":
+                samples.tofile(folder / "in.cu8")
             else:
                 np.save(folder / "in.npy", samples)
             command = [*DRIFTSPAN, "doa"]
             command += [f"in.{kind}", "--array", f"{kind}.csv", "-o", "out", "--force"]
+            command += ["--carrier-hz", f"{CARRIER_HZ}", "--sample-rate-hz", "2.4e6"] * (
+                kind == "cu8"
+            )
             options = {"cwd": folder, "check": True, "capture_output": True}
             table.add(case, *race(lambda c=command, o=options: subprocess.run(c, **o), repeats=1))
     return table

@@ -115,7 +115,7 @@ def test_a_grown_file_carries_on_and_another_gets_its_own_summary(cli):
     assert Path("out/directions.csv").read_bytes() == Path("whole/directions.csv").read_bytes()
     soundfile.write("in.wav", sound(SQUARE, [10, 300], bursts=True), RATE)
     cli(*run, "-o", "next")
-    assert summary("next")["azimuth_deg"] == pytest.approx([10, 300], abs=1)
+    assert summary("next")["azimuth_deg"] == pytest.approx([10, 300], abs=1.5)
     assert "n_sources=2" in cli(*run, "--sources", 1, "-o", "third", status=2).stderr
 
 

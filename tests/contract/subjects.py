@@ -46,6 +46,17 @@ def sound():
     return np.column_stack([np.roll(noise, delay) for delay in (0, 1, 1, 0)])
 
 
+def packets():
+    """IQ samples with a packet in every 1,500, from the direction of `snapshots`."""
+    rng, t = np.random.default_rng(0), np.arange(66_000)[:, None]
+    source = np.exp(2j * np.pi * (0.1 * t + 0.2 * np.arange(6))) * (t % 1500 < 200)
+    return source + 0.3 * rng.standard_normal((len(t), 12)).view(complex)
+
+
+def bearings(tracker, X):
+    return np.array([transmission.azimuth_deg for transmission in tracker.track(X)])
+
+
 def sense(sensor, X):
     return np.array([sensor.tell(sensor.ask() @ x) for x in X]).reshape(X.shape)
 
@@ -88,6 +99,7 @@ SUBJECTS = {
         answer("angles_deg"),
         1.0,
     ),
+    "RadioTracker": Subject(lambda: ds.doa.RadioTracker(ARRAY, 50e3), packets, bearings, 0),
     # Spectrum
     "FusionCenter": Subject(
         lambda: ds.spectrum.FusionCenter(SITE.distances_m, 20, 4),

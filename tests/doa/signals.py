@@ -48,5 +48,13 @@ def sound(positions_m, azimuths_deg, seconds=2, speed=343, elevation_deg=0, burs
     return total
 
 
+def walk(positions_m, path_deg, seed=0):
+    """Noise from a direction that changes every 20 ms, in syllables with pauses."""
+    X = np.vstack([sound(positions_m, [a], 0.02, seed=seed + k) for k, a in enumerate(path_deg)])
+    is_silent = np.arange(len(X)) / RATE % 1 > 0.7
+    X[is_silent] = sound(positions_m, [], len(X) / RATE, seed=seed)[is_silent]
+    return X
+
+
 def off_by(angles_deg, truth_deg):
     return np.abs((np.asarray(angles_deg) - truth_deg + 180) % 360 - 180)

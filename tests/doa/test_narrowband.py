@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import signal
 
 import driftspan as ds
 from driftspan.doa import (
@@ -11,6 +12,7 @@ from driftspan.doa import (
     esprit,
     make_crossing,
     music_spectrum,
+    separate,
 )
 from tests.doa.signals import circle, line, noise, off_by, snapshots
 from tests.naive import doa as naive
@@ -154,6 +156,65 @@ def test_smoothing_separates_an_echo(n_sources):
     Z = snapshots(line(8), [110, 65], coherent=True)
     result = DirectionTracker(LinearArray(8), n_sources, smoothing=True).track(Z)
     assert off_by(np.sort(result.angles_deg[100:, :2]), [-20, 25]).max() < 2
+
+
+@pytest.mark.parametrize("factor", [2, 4, 20])
+@pytest.mark.parametrize("azimuths", [[], [70], [70, 200]])
+def test_oversampling_makes_no_sources(factor, azimuths):
+    Z = snapshots(circle(5, 0.36), azimuths or [0], 1500, on=bool(azimuths), seed=factor)
+    tracker = DirectionTracker(CircularArray(5, 0.36))
+    result = tracker.track(signal.resample_poly(Z, factor, 1, axis=0))
+    assert np.sort(tracker.overall_deg()) == pytest.approx(azimuths, abs=1)
+    assert np.mean(result.n_sources > len(azimuths)) < 0.02
+    assert factor / 2 < tracker.oversampling_ <= 2 * factor
+
+
+def test_tones_in_white_noise_are_not_taken_for_oversampling():
+    t, rng = np.arange(600)[:, None], np.random.default_rng(0)
+    tones = [
+        3 * np.exp(2j * np.pi * (f * t + s * np.arange(8))) for f, s in ((0.01, 0.25), (0.05, 0))
+    ]
+    tracker = DirectionTracker(LinearArray(8))
+    tracker.track(sum(tones) + noise(rng, 600, 8))
+    assert tracker.oversampling_ == 1
+    assert np.sort(tracker.overall_deg()) == pytest.approx([0, 30], abs=0.5)
+
+
+@pytest.mark.parametrize("azimuths", [[], [70]])
+def test_unequal_gains_make_no_sources_under_a_long_half_life(azimuths):
+    Z = snapshots(circle(5, 0.36), azimuths or [0], 30_000, -5, on=bool(azimuths))
+    tracker = DirectionTracker(CircularArray(5, 0.36), half_life=2000)
+    tracker.track(Z * 10 ** (np.array([0, 1, -1, 0.5, -0.5]) / 20))
+    assert tracker.overall_deg() == pytest.approx(azimuths, abs=1)
+
+
+def test_crossing_sources_are_two_that_move():
+    scene = make_crossing()
+    tracker = DirectionTracker(scene.array, 2)
+    tracker.track(scene.snapshots)
+    assert [source.is_moving for source in tracker.sources()] == [True, True]
+
+
+def test_an_echo_is_named():
+    rng, steering = np.random.default_rng(0), LinearArray(8).steering([-20, 25])
+    tracker = DirectionTracker(LinearArray(8))
+    tracker.track(noise(rng, 600, 8) + 10 * noise(rng, 600, 1) * ([1, 0.8] @ steering))
+    (source,) = tracker.sources()
+    assert [source.azimuth_deg, source.echo_deg] == pytest.approx([-20, 25], abs=1)
+
+
+def test_snapshots_are_separated():
+    waves, steering = (
+        10 * noise(np.random.default_rng(1), 500, 2),
+        LinearArray(8).steering([-20, 25]),
+    )
+    Z, tracker = (
+        waves @ steering + noise(np.random.default_rng(0), 500, 8),
+        DirectionTracker(LinearArray(8)),
+    )
+    tracker.track(Z)
+    signals = np.column_stack(separate(tracker, Z))[:, np.argsort(tracker.overall_deg())]
+    assert np.mean(np.abs(signals - waves) ** 2) < 0.2
 
 
 def test_missing_and_infinite_cells():

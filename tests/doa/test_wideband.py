@@ -2,8 +2,15 @@ import numpy as np
 import pytest
 
 from driftspan import InputError
-from driftspan.doa import AliasingWarning, LinearArray, SensorArray, WidebandTracker
-from tests.doa.signals import RATE, SQUARE, circle, off_by, sound
+from driftspan.doa import (
+    AliasingWarning,
+    LinearArray,
+    SensorArray,
+    WidebandTracker,
+    calibrate,
+    separate,
+)
+from tests.doa.signals import RATE, SQUARE, circle, off_by, sound, walk
 
 LINE = np.column_stack([0.04 * np.arange(4), np.zeros(4)])
 
@@ -83,6 +90,82 @@ def test_a_walking_talker_is_followed_through_north():
     result = WidebandTracker(SensorArray(SQUARE), RATE).track(X)[20:]
     assert (result.n_sources == 1).all()
     assert off_by(result.angles_deg[:, 0], 320 + 10 * result.time_s).max() < 8
+
+
+@pytest.mark.parametrize("speed", [10, -30, 60])
+def test_a_walker_is_one_source_and_is_not_trailed(speed):
+    tracker = WidebandTracker(SensorArray(SQUARE), RATE)
+    result = tracker.track(walk(SQUARE, 330 + speed * np.arange(0.01, 5, 0.02)))
+    assert np.nanmedian(off_by(result.angles_deg[:, 0], 330 + speed * result.time_s)) < 1.5
+    (source,) = tracker.sources()
+    assert source.is_moving
+    assert source.is_open
+    assert np.median(off_by(source.path[:, 1], 330 + speed * source.path[:, 0])) < 1.5
+
+
+def test_a_walker_and_a_standing_talker_are_two_sources():
+    X = walk(SQUARE, np.linspace(20, 140, 200)) + np.roll(walk(SQUARE, [260] * 200, 999), 8000, 0)
+    tracker = WidebandTracker(SensorArray(SQUARE), RATE)
+    tracker.track(X)
+    standing, walking = sorted(tracker.sources(), key=lambda source: source.is_moving)
+    assert (standing.is_moving, walking.is_moving) == (False, True)
+    assert standing.azimuth_deg == pytest.approx(260, abs=2)
+
+
+def test_a_source_has_its_times_and_ends():
+    tracker = WidebandTracker(SensorArray(SQUARE), RATE)
+    tracker.track(np.vstack([sound(SQUARE, a) for a in ([], [100], [], [], [250])]))
+    first, second = sorted(tracker.sources(), key=lambda source: source.id)
+    assert [first.start, first.end, second.start] == pytest.approx([2, 4, 8], abs=0.5)
+    assert (first.is_open, second.is_open) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("positions", "elevation", "expected"),
+    [
+        (SQUARE, 40, 40),
+        (SQUARE, 0, np.nan),
+        (LINE, 40, np.nan),
+        (np.random.default_rng(0).uniform(0, 0.1, (6, 3)), -25, -25),
+    ],
+)
+def test_elevation_is_given_where_the_array_can_tell(positions, elevation, expected):
+    tracker = WidebandTracker(SensorArray(positions), RATE)
+    tracker.track(sound(positions, [70], elevation_deg=elevation))
+    assert tracker.sources()[0].elevation_deg == pytest.approx(expected, abs=2, nan_ok=True)
+
+
+def test_a_sound_wholly_over_the_aliasing_limit_is_no_source():
+    spectra = np.fft.rfft(sound(SQUARE, [10], seconds=4), axis=0)
+    spectra[: 4 * 5000] = 0
+    X = np.fft.irfft(spectra, axis=0) + sound(SQUARE, [], seconds=4, seed=1)
+    assert not len(overall(SensorArray(SQUARE), X))
+
+
+def test_infrasound_needs_no_options():
+    tracker = WidebandTracker(SensorArray(2000 * SQUARE), RATE / 2000)
+    tracker.track(sound(SQUARE, [130]))
+    assert tracker.overall_deg() == pytest.approx([130], abs=1)
+
+
+def test_talkers_are_separated():
+    hexagon = circle(6, 0.045)
+    alone = [sound(hexagon, [a], seconds=3, bursts=True, seed=a) for a in (30, 120)]
+    tracker = WidebandTracker(SensorArray(hexagon), RATE)
+    tracker.track(sum(alone))
+    signals = separate(tracker, sum(alone))
+    assert len(signals) == 2
+    for angle, signal in zip(tracker.overall_deg(), signals, strict=True):
+        wanted, other = (alone[k][:, 0] for k in ((1, 0) if angle > 75 else (0, 1)))
+        assert np.corrcoef(signal, wanted)[0, 1] > 0.8
+        assert abs(np.corrcoef(signal, other)[0, 1]) < 0.15
+
+
+def test_calibration_finds_a_reversed_microphone():
+    gains = np.array([1, -2, 0.5, 1])
+    tracker = WidebandTracker(SensorArray(SQUARE), RATE, compass=True)
+    found = calibrate(tracker, sound(SQUARE, [30]) * gains, 60)
+    np.testing.assert_allclose(found.gains, gains, atol=0.05)
 
 
 @pytest.mark.parametrize(

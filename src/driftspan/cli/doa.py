@@ -14,7 +14,7 @@ def command(
         str,
         Argument(
             metavar="RECORDING",
-            help="Multichannel WAV or FLAC, SigMF, or NPY; - reads WAV from a pipe.",
+            help="Multichannel WAV or FLAC, SigMF, NPY, or bare samples; - reads a pipe.",
         ),
     ],
     array: Annotated[
@@ -28,6 +28,30 @@ def command(
         int | None, Option(min=1, metavar="K", help="The most to estimate. Default: up to 6.")
     ] = None,
     compass: Annotated[bool, Option("--compass", help="Give angles clockwise from +y.")] = False,
+    separate: Annotated[
+        bool, Option("--separate", help="Write each source's signal, as WAV or SigMF.")
+    ] = False,
+    calibrate: Annotated[
+        float | None,
+        Option(
+            metavar="DEGREES", help="The bearing of the only source; writes gains to array.csv."
+        ),
+    ] = None,
+    sample_type: Annotated[
+        str | None, Option(metavar="TYPE", help="Of samples with no header: cu8, ci8, ci16, cf32.")
+    ] = None,
+    channels: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Of samples with no header. Default: the array's."),
+    ] = None,
+    iq: Annotated[
+        bool | None,
+        Option(
+            "--iq/--snapshots",
+            help="Complex samples: search a band for channels, or take each row as a snapshot.",
+            show_default="to suit the data",
+        ),
+    ] = None,
     wave_speed_m_s: Annotated[
         float | None, Option(metavar="SPEED", help="Default: 343 for sound, light's for radio.")
     ] = None,
@@ -38,36 +62,42 @@ def command(
         tuple[float, float] | None,
         Option(metavar="LOW HIGH", help="Sound: the band to use. Default: to suit the array."),
     ] = None,
+    frame_s: Annotated[
+        float | None, Option(metavar="SECONDS", help="Sound: a frame. Default: to suit the array.")
+    ] = None,
     half_life_s: Annotated[
-        float | None, Option(metavar="SECONDS", help="Sound: the memory. Default: 0.5.")
+        float | None, Option(metavar="SECONDS", help="Sound: the memory. Default: 16 frames.")
     ] = None,
     carrier_hz: Annotated[
         float | None, Option(metavar="HZ", help="Radio: the carrier. Default: SigMF's own.")
     ] = None,
+    resolution_hz: Annotated[
+        float | None, Option(metavar="HZ", help="IQ: the width of a bin. Default: about 2500.")
+    ] = None,
     half_life: Annotated[
-        float | None, Option(metavar="SNAPSHOTS", help="Radio: the memory. Default: 14.")
+        float | None, Option(metavar="SNAPSHOTS", help="Snapshots: the memory. Default: 14.")
     ] = None,
     smoothing: Annotated[
-        bool, Option("--smoothing", help="Radio: separate echoes, on an evenly spaced line.")
+        bool, Option("--smoothing", help="Snapshots: separate echoes, on an evenly spaced line.")
     ] = False,
     keep_bursts: Annotated[
-        bool, Option("--keep-bursts", help="Radio: intermittent signals are sources too.")
+        bool, Option("--keep-bursts", help="Snapshots: intermittent signals are sources too.")
     ] = False,
     elevation_deg: Annotated[
-        float | None, Option(metavar="DEGREES", help="Radio: the sources' elevation. Default: 0.")
+        float | None, Option(metavar="DEGREES", help="Radio: the sources' elevation, if known.")
     ] = None,
     every: Annotated[int, Option(min=1, metavar="N", help="Write one row in N.")] = 1,
     freeze: Freeze = None,
 ) -> None:
     """Track the directions of sound or radio sources.
 
-    Writes directions.csv, and azimuth_deg in summary.json. Angles are counter-clockwise from +x,
-    or from broadside if the sensors lie on a line. A pipe without -o is answered with one JSON
-    line for each frame.
+    Writes sources.csv, azimuth_deg in summary.json and, for sound and snapshots, directions.csv.
+    Angles are counter-clockwise from +x, or from broadside if the sensors lie on a line. A pipe
+    without -o is answered with one JSON line for each frame or transmission.
     """
     from driftspan.io.geometry import read_array
     from driftspan.io.recordings import open_recording
-    from driftspan.jobs.doa import DoaJob
+    from driftspan.jobs.doa_choice import Request, choose_job
 
     options = {
         "n_sources": sources,
@@ -75,6 +105,8 @@ def command(
         "compass": compass or None,
         "wave_speed_m_s": wave_speed_m_s,
         "band_hz": band_hz,
+        "frame_s": frame_s,
+        "resolution_hz": resolution_hz,
         "half_life_s": half_life_s,
         "carrier_hz": carrier_hz,
         "half_life": half_life,
@@ -84,9 +116,8 @@ def command(
     }
     given = {name: value for name, value in options.items() if value is not None}
     sensors = read_array(array)
-    recording = open_recording(address)
-    job = DoaJob(
-        recording, sensors, given, sample_rate_hz=sample_rate_hz, every=every, freeze=freeze
-    )
+    recording = open_recording(address, sample_type, channels or sensors.n_channels, sample_rate_hz)
+    request = Request(sensors, given, sample_rate_hz, every, freeze, separate, calibrate)
+    job = choose_job(recording, request, iq, flags.state)
     job.inputs += [address, array]
     execute(job, flags)

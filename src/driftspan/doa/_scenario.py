@@ -1,12 +1,15 @@
-"""The crossing sources of "L1-Subspace Tracking for Streaming Data", section 4.4."""
+"""Simulations: the crossing sources of "L1-Subspace Tracking for Streaming Data", and raw IQ."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from driftspan._matrices import gaussian
 from driftspan._types import Array
-from driftspan.doa._arrays import LinearArray
+from driftspan.doa._arrays import LinearArray, SensorArray
+from driftspan.doa._base import LIGHT_SPEED_M_S
 from driftspan.errors import check_choice, check_count, check_number
 
 _STILL_SNAPSHOTS, _SNR_DB, _INTERFERER_FREQUENCY = 10, (4, 5), 0.4
@@ -75,3 +78,52 @@ def make_crossing(
     noise = gaussian(rng, (n_snapshots, n_sensors), np.dtype(complex))
     snapshots = np.einsum("tk,tkj->tj", signals, steering) + noise
     return Crossing(array, snapshots, frequencies[:, :2], interfered)
+
+
+class Emitter(NamedTuple):
+    """A narrow FM transmitter. It is on for the share `duty` of every `period_s`."""
+
+    angle_deg: float
+    snr_db: float  # At one antenna, in a channel of 12.5 kHz.
+    offset_hz: float
+    duty: float = 1.0
+    period_s: float = 0.05
+
+
+_CHANNEL_HZ, _DEVIATION_HZ, _VOICE_HZ, _NOISE_COUNTS = 12.5e3, 2e3, (300, 2500), 4
+
+
+def make_capture(
+    array: SensorArray,
+    emitters: Sequence[Emitter],
+    duration_s: float = 0.1,
+    *,
+    sample_rate_hz: float = 2.4e6,
+    carrier_hz: float = 433.92e6,
+    random_state: int | None = 0,
+) -> Array:
+    """What a software radio records, (n_samples, n_sensors).
+
+    Each receiver has 8 bits, a DC offset about as strong as its noise, and a gain within 1 dB. The
+    array's `gains`, if it has any, come on top.
+    """
+    rng, shape = (
+        np.random.default_rng(random_state),
+        (round(duration_s * sample_rate_hz), array.n_sensors),
+    )
+    times, samples = np.arange(shape[0]) / sample_rate_hz, gaussian(rng, shape, np.dtype(complex))
+    for emitter in emitters:
+        tones_hz, starts = rng.uniform(*_VOICE_HZ, (3, 1)), rng.random((3, 1))
+        swing = (
+            _DEVIATION_HZ / 3 / tones_hz * np.sin(2 * np.pi * (tones_hz * times + starts))
+        ).sum(axis=0)
+        is_on = (times / emitter.period_s - rng.uniform(0, 1 - emitter.duty)) % 1 < emitter.duty
+        amplitude = np.sqrt(10 ** (emitter.snr_db / 10) * _CHANNEL_HZ / sample_rate_hz)
+        wave = amplitude * is_on * np.exp(1j * (2 * np.pi * emitter.offset_hz * times + swing))
+        wavelength_m = LIGHT_SPEED_M_S / (carrier_hz + emitter.offset_hz)
+        samples += wave[:, None] * array.steering(emitter.angle_deg, wavelength_m)
+    samples += gaussian(rng, (1, shape[1]), np.dtype(complex))
+    samples *= _NOISE_COUNTS * 10 ** (rng.uniform(-1, 1, shape[1]) / 20)
+    samples *= 1 if array.gains is None else array.gains
+    counts = np.rint(samples.view(float)).clip(-127, 127)
+    return np.asarray((counts / 128).astype(np.float32).view(np.complex64))

@@ -6,14 +6,20 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.doa._arrays import SensorArray
-from driftspan.doa._readout import UNEVEN_LINE_SCALE
 from driftspan.errors import InputError
 from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.wide import abs2
 
 N_CELLS = 180
-# A line's histogram runs past sin θ = ±1, so that votes which overshoot do not pile up there.
-LINE_REACH = 1.25
+# A line's place is this times sin θ, which leaves room for votes that overshoot sin θ = ±1.
+LINE_SCALE = 0.4
+# Peaks nearer than this are one talker, whose votes a room has split: 18°, or 0.2 in sin θ.
+_RESOLUTION, _LINE_RESOLUTION = 0.05, 0.08
+# Noise makes opposite directions alike a little under the aliasing limit already.
+_UNALIASED_SHARE = 0.8
+# Shorter waves give sharper votes. Over the aliasing limit the weight falls again, by this power:
+# a real array's own body scatters them.
+_ALIASED_FALL = 2
 _MOST_GRID_VALUES = 30_000_000
 _ALIAS_PREFERENCE = 0.15
 
@@ -22,6 +28,7 @@ class Search(NamedTuple):
     """A coarse grid of directions for each bin, finer for shorter waves; all laid end to end."""
 
     wavenumbers: Array  # (n_bins,), in radians per metre.
+    weights: Array  # (n_bins,), of a vote.
     starts: Array  # (n_bins + 1,)
     directions: Array  # (n_points, 3), without the part that the array cannot sense.
     cells: Array  # (n_points,): each direction's cell in a histogram of places.
@@ -32,6 +39,8 @@ class Search(NamedTuple):
     axis: Array  # A line's direction, or zero.
     radius: float  # The sensors' RMS extent along one axis.
     n_free: int  # The degrees of freedom that a plane wave leaves in the phases.
+    n_unaliased: int  # The leading bins, which have one answer each.
+    resolution: float  # In places.
 
 
 def plan_search(array: SensorArray, wavenumbers: Array) -> Search:
@@ -52,13 +61,17 @@ def plan_search(array: SensorArray, wavenumbers: Array) -> Search:
     if array.is_line:
         along = np.radians(array.azimuth_deg(90))
         axis[:2] = np.cos(along), np.sin(along)
-        cells = np.rint((directions @ axis / LINE_REACH + 1) / 2 * (N_CELLS - 1))
+        cells = np.rint(directions @ axis * LINE_SCALE * N_CELLS)
     else:
         if n_axes == 2:
             normal = axes[2] * np.sign(axes[2, 2])
         cells = np.rint(np.arctan2(directions[:, 1], directions[:, 0]) / (2 * np.pi) * N_CELLS)
+    radius = float(np.sqrt(np.sum(positions**2) / array.n_sensors / n_axes))
     return Search(
         wavenumbers,
+        wavenumbers
+        * radius
+        * np.minimum(np.pi / (wavenumbers * array.smallest_gap), 1) ** _ALIASED_FALL,
         np.cumsum([0, *sizes]),
         directions,
         (cells % N_CELLS).astype(np.uint8),
@@ -67,8 +80,10 @@ def plan_search(array: SensorArray, wavenumbers: Array) -> Search:
         np.ascontiguousarray(np.linalg.pinv(positions, rcond=0.01)),
         normal,
         axis,
-        float(np.sqrt(np.sum(positions**2) / array.n_sensors / n_axes)),
+        radius,
         array.n_sensors - 1 - n_axes,
+        int(np.sum(wavenumbers * array.smallest_gap <= _UNALIASED_SHARE * np.pi)),
+        _LINE_RESOLUTION if array.is_line else _RESOLUTION,
     )
 
 
@@ -135,25 +150,17 @@ def refine(search: Search, bin_: int, point: int, phasors: Array, direction: Arr
 
 
 @nonallocating
-def locate(search: Search, direction: Array, length: float) -> tuple[float, float]:
-    """A direction's position among the histogram's cells, and how well defined that is, to 1."""
-    if is_line(search):
-        share = (direction[0] * search.axis[0] + direction[1] * search.axis[1]) / LINE_REACH
-        return ((share + 1) / 2 * (N_CELLS - 1), 1.0) if abs(share) < 1 else (0.0, 0.0)
+def locate(search: Search, direction: Array, length: float) -> tuple[float, float, float]:
+    """A direction's place; how well defined that is, up to 1; and its elevation in radians."""
+    if search.axis[0] or search.axis[1]:
+        place = LINE_SCALE * (direction[0] * search.axis[0] + direction[1] * search.axis[1])
+        return place, 1.0 if abs(place) < 0.5 else 0.0, 0.0
     height = np.sqrt(max(1 - length * length, 0.0))
     x, y = direction[0] + height * search.normal[0], direction[1] + height * search.normal[1]
-    turns = np.arctan2(y, x) / (2 * np.pi)
-    return (turns + (turns < 0)) * N_CELLS, min(np.sqrt(x * x + y * y), 1.0)
+    level, z = np.sqrt(x * x + y * y), direction[2] + height * search.normal[2]
+    return np.arctan2(y, x) / (2 * np.pi), min(level, 1.0), np.arctan(z / (level + 1e-30))
 
 
 @nonallocating
-def cell_of(search: Search, place: float) -> int:
-    if is_line(search):
-        share = (place / UNEVEN_LINE_SCALE + 1) / 2
-        return int(min(max(share, 0.0), 1.0) * (N_CELLS - 1) + 0.5)
+def cell_of(place: float) -> int:
     return int(place % 1 * N_CELLS + 0.5) % N_CELLS
-
-
-@nonallocating
-def is_line(search: Search) -> bool:
-    return bool(search.axis[0] != 0 or search.axis[1] != 0)

@@ -12,6 +12,7 @@ from driftspan.doa._readout import (
     solve_shift,
     wrapped,
 )
+from driftspan.doa._sources import note_source
 from driftspan.doa._subspace import (
     count_signals,
     energy_inside,
@@ -28,7 +29,11 @@ from driftspan.state import snapshot_part
 
 RUNNING = np.dtype(
     [
+        ("n_rows", np.int64),  # Of this recording.
         ("n_learnt", np.int64),
+        ("stride", np.int64),  # One snapshot in this many is independent, and is learnt.
+        ("n_latest", np.int64),  # Those learnt at this stride,
+        ("correlation", complex),  # and their mean correlation from one to the next.
         ("rank", np.int64),  # The leading rows of the basis that hold signal.
         ("n_found", np.int64),  # The directions found in them.
         ("weights", float),  # The sum of the snapshots' weights in the covariance,
@@ -46,6 +51,9 @@ _LEAST_RESIDUAL = 1e-3  # Of a snapshot's energy: errors in the geometry leave t
 _SETTLING = 10  # Snapshots before the noise power can be trusted.
 _SURE_BEAM_SNR = 10.0
 _FILLING_PASSES = 4
+# Correlated snapshots are checked for oversampling at this count, and whenever it has doubled.
+_FIRST_CHECK, _CHECK_INTERVAL, _CORRELATED = 32, 4096, 0.3
+N_LATEST = 256
 # The noise power follows the residual's lower quartile, which interferers leave alone.
 NOISE_QUANTILE, REJECTION_QUANTILE = 0.25, 0.9999
 
@@ -70,6 +78,8 @@ class State(NamedTuple):
     basis: Array
     steering: Array  # (rank, n_sensors), of the directions last found.
     tracks: Array
+    log: Array
+    latest: Array  # A ring of N_LATEST learnt snapshots, of the first few sensors.
 
 
 class Output(NamedTuple):
@@ -79,6 +89,11 @@ class Output(NamedTuple):
     strength_db: Array
     rejected: Array
     model_fit: Array
+
+
+def new_output(n_rows: int, n_columns: int) -> Output:
+    shape = n_rows, n_columns
+    return Output(np.empty(shape), np.empty(shape), np.empty(n_rows, bool), np.empty(n_rows))
 
 
 class _Scratch(NamedTuple):
@@ -96,8 +111,11 @@ class _Scratch(NamedTuple):
 
 
 @kernel
-def run(options: Options, state: State, Z: Array, bases: Array, learn: bool, out: Output) -> None:
-    """Step through snapshots. `bases` is empty, or another tracker's basis after each one."""
+def run(options: Options, state: State, Z: Array, bases: Array, learn: bool, out: Output) -> int:
+    """Step through snapshots. `bases` is empty, or another tracker's basis after each one.
+
+    Returns 0, or the number that were done when a check for oversampling fell due.
+    """
     rank, size = state.basis.shape
     scratch = _Scratch(
         x=np.empty(Z.shape[1], np.complex128),
@@ -112,7 +130,7 @@ def run(options: Options, state: State, Z: Array, bases: Array, learn: bool, out
         music=np.empty(options.grid.shape[2]),
         overlaps=np.empty((len(options.grid), options.grid.shape[2])),
     )
-    _run(options, state, scratch, Z, bases, learn, out)
+    return _run(options, state, scratch, Z, bases, learn, out)
 
 
 @nonallocating
@@ -124,24 +142,49 @@ def _run(
     bases: Array,
     learn: bool,
     out: Output,
-) -> None:
+) -> int:
+    running = state.running[0]
     for row in range(len(Z)):
         energy = _load(state, scratch, Z[row])
-        rejected = not np.isfinite(energy)
+        rejected, is_due = not np.isfinite(energy), False
         if 0 < energy < np.inf:
-            if learn:
-                state.running[0].n_learnt += 1
+            learns = learn and (running.stride == 1 or running.n_rows % running.stride == 0)
+            if learns:
+                running.n_learnt += 1
                 if len(bases):
                     _adopt_basis(state, bases[row])
                 else:
+                    is_due = _note_correlation(state, scratch.x)
                     _track_basis(options, state, scratch, energy)
                 _find_directions(options, state, scratch, len(bases) == 0)
             explained = _fit_amplitudes(state, scratch)
-            if learn:
+            if learns:
                 _update_tracks(options, state, scratch)
-            rejected = _judge(options, state, scratch, energy, explained, learn)
+            rejected = _judge(options, state, scratch, energy, explained, learns)
         out.model_fit[row] = _write(options, state, out.places[row], out.strength_db[row])
         out.rejected[row] = rejected
+        running.n_rows += 1
+        if is_due:
+            return row + 1
+    return 0
+
+
+@nonallocating
+def _note_correlation(state: State, x: Array) -> bool:
+    """Keep a snapshot, and return whether a check for oversampling is due."""
+    running, energy = state.running[0], 1e-300
+    previous, kept = (
+        state.latest[(running.n_latest - 1) % N_LATEST],
+        state.latest[running.n_latest % N_LATEST],
+    )
+    for j in range(len(kept)):
+        kept[j] = x[j]
+        energy += (abs2(x[j]) + abs2(previous[j])) / 2
+    count = running.n_latest = running.n_latest + 1
+    change = inner(previous, kept) * (1 / energy) - running.correlation
+    running.correlation += change * (1 / min(count, _FIRST_CHECK))
+    is_round = count >= _FIRST_CHECK and (not count & (count - 1) or not count % _CHECK_INTERVAL)
+    return bool(is_round and abs2(running.correlation) > _CORRELATED**2)
 
 
 @nonallocating
@@ -188,7 +231,7 @@ def _track_basis(options: Options, state: State, scratch: _Scratch, energy: floa
     running.squared_weights = keep * keep * running.squared_weights + weight * weight
     iterate_basis(state.covariance, state.basis, scratch.powers, scratch.part)
     n_snapshots = running.weights**2 / running.squared_weights
-    running.rank = count_signals(scratch.powers, size, n_snapshots, options.n_sources)
+    running.rank = count_signals(state.covariance, scratch.powers, n_snapshots, options.n_sources)
 
 
 @nonallocating
@@ -331,16 +374,26 @@ def _write(options: Options, state: State, places: Array, strength_db: Array) ->
     tracks, memory, fit, n_fitted = state.tracks, options.memory, 0.0, 0
     for column in range(len(places)):
         places[column] = strength_db[column] = np.nan
+    running = state.running[0]
+    is_unchecked = (
+        running.n_learnt == running.n_latest <= _FIRST_CHECK
+        and abs2(running.correlation) > _CORRELATED**2
+    )
+    if is_unchecked and not options.n_sources:
+        return np.nan
     for t in range(len(tracks)):
         if not (tracks[t].age and _is_source(options, state, t)):
             continue
         column = tracks[t].column
         places[column] = current_place(tracks, t, memory - 1)
-        log_snr = np.log(tracks[t].power + 1e-300) - state.running[0].log_noise
+        log_snr = np.log(tracks[t].power + 1e-300) - running.log_noise
         # Noise passes the count's test now and then, but weakly and not for long.
         is_strong = log_snr > np.log(_SURE_BEAM_SNR / state.steering.shape[1])
         if tracks[t].unseen < 0.25 * memory and (is_strong or tracks[t].age > 2 * memory):
             strength_db[column] = log_snr * (10 / np.log(10))
             fit += tracks[t].fit
             n_fitted += 1
+            note_source(
+                state.log, tracks[t], running.n_rows, places[column], 1.0, strength_db[column]
+            )
     return fit / n_fitted if n_fitted else np.nan

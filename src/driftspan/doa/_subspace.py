@@ -10,6 +10,8 @@ from driftspan.kernels.wide import abs2, project
 # Anything further under the total power than this counts as noise.
 _DYNAMIC_RANGE = 1e-5
 _LOADING = 1e-7
+# Over the mean noise, the most that is put down to one receiver's gain: 2 dB.
+_MOST_IMBALANCE = 1.6
 
 
 @nonallocating
@@ -49,9 +51,9 @@ def iterate_basis(covariance: Array, basis: Array, powers: Array, image: Array) 
 
 
 @nonallocating
-def count_signals(powers: Array, size: int, n_snapshots: float, n_expected: int) -> int:
+def count_signals(covariance: Array, powers: Array, n_snapshots: float, n_expected: int) -> int:
     """How many eigenvalues, as shares of the trace, exceed the largest that noise would give."""
-    count, rest = 0, 1.0
+    count, rest, size = 0, 1.0, len(covariance)
     for k in range(len(powers)):
         if n_snapshots < k + 2:
             break
@@ -59,10 +61,24 @@ def count_signals(powers: Array, size: int, n_snapshots: float, n_expected: int)
         margin = 0.3 if k < n_expected else 0.9
         spread = (np.sqrt(size - k - 1) + margin) * (size - k) / (size - k + 1)
         edge = (1 + spread / np.sqrt(n_snapshots - k)) ** 2
+        if edge < _MOST_IMBALANCE and k >= n_expected:
+            # With many snapshots the edge falls under the noise of the loudest receiver. Beside a
+            # signal, the receivers' powers no longer show how loud that is.
+            loudest = _MOST_IMBALANCE if k else _imbalance(covariance) + (edge - 1) / 2
+            edge = max(edge, min(loudest, _MOST_IMBALANCE))
         if powers[k] > max(min(edge / (size - k), 0.9) * rest, _DYNAMIC_RANGE):
             count = k + 1
         rest -= powers[k]
     return count
+
+
+@nonallocating
+def _imbalance(covariance: Array) -> float:
+    """The highest power at one sensor over the mean."""
+    trace = highest = 0.0
+    for j in range(len(covariance)):
+        trace, highest = trace + covariance[j, j].real, max(highest, covariance[j, j].real)
+    return highest * len(covariance) / trace
 
 
 @nonallocating

@@ -1,7 +1,7 @@
 """Directions of narrowband sources from complex snapshots."""
 
 import copy
-import warnings
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -11,17 +11,32 @@ from driftspan._matrices import polar, random_basis
 from driftspan._types import Array
 from driftspan.doa import _step, _tracks
 from driftspan.doa._arrays import SensorArray
-from driftspan.doa._base import MAX_SOURCES, AliasingWarning, DirectionModel
+from driftspan.doa._base import LIGHT_SPEED_M_S, MAX_SOURCES, DirectionModel
+from driftspan.doa._independence import oversampling
+from driftspan.doa._manifold import Manifold
 from driftspan.doa._readout import UNEVEN_LINE_SCALE, null_spectrum, scan_places, to_degrees
 from driftspan.doa._result import Directions
+from driftspan.doa._sources import (
+    ENTRY,
+    LOG_SHAPES,
+    N_ENTRIES,
+    Source,
+    describe_log,
+    joined,
+    read_log,
+    restore_log,
+    turn_deg,
+)
 from driftspan.errors import InputError, check_choice, check_count, check_number
 from driftspan.state import storable
 
 if TYPE_CHECKING:
     from driftspan.trackers import Tracker
 
-LIGHT_SPEED_M_S = 299_792_458.0
 _SPARE_RANK = 2
+_GOOD_FIT = 0.97
+# A source is heard for this share of the recording, and of the time of the longest.
+_LEAST_PRESENCE, _LEAST_RELATIVE_PRESENCE = 0.03, 0.1
 _NO_BASES = np.empty((0, 0, 0), complex)
 
 
@@ -37,7 +52,7 @@ class DirectionTracker(DirectionModel[Directions]):
     max_sources : int, optional
         The most sources and interferers at once, if the number is estimated. Default: up to 6.
     half_life : float
-        The number of snapshots after which one counts half. Longer is steadier and slower.
+        The independent snapshots after which one counts half. Longer is steadier and slower.
     tracker : Tracker, optional
         A complex tracker that does not centre, to supply the subspace in place of the built-in
         one. It is copied, and its own options decide the memory and what is rejected.
@@ -70,10 +85,14 @@ class DirectionTracker(DirectionModel[Directions]):
         "For sound use WidebandTracker."
     )
     _transient = ("_options", "_row")
-    _summary_shapes: ClassVar[dict[str, str]] = _tracks.TRACK_SHAPES | {
-        "covariance": "size size",
-        "components": "rank size",
-    }
+    _summary_shapes: ClassVar[dict[str, str]] = (
+        _tracks.TRACK_SHAPES
+        | LOG_SHAPES
+        | {
+            "covariance": "size size",
+            "components": "rank size",
+        }
+    )
     _state: _step.State
 
     def __init__(
@@ -101,22 +120,13 @@ class DirectionTracker(DirectionModel[Directions]):
         self.reject_interferers = bool(reject_interferers)
         self.carrier_hz = carrier_hz
         self.elevation_deg = check_number("elevation_deg", elevation_deg, -90, 90)
-        self._wavelength = array.wavelength(
-            None
-            if carrier_hz is None
-            else wave_speed_m_s / check_number("carrier_hz", carrier_hz, 0, np.inf)
-        )
+        self._wavelength = self._carrier_wavelength(carrier_hz)
         self._line_scale = self._choose_line_scale()
         self._options = self._new_options()
         self._begin(array.n_channels, np.dtype(complex))
-        self._row = self._new_rows(1)  # Allocating it would be a sixth of `update`'s time.
-        if (gap := array.smallest_gap / self._wavelength) > 0.505:
-            warnings.warn(
-                f"The nearest sensors are {gap:.2f} wavelengths apart. Above 0.5, different "
-                "directions can look alike.",
-                AliasingWarning,
-                stacklevel=2,
-            )
+        self._row = _step.new_output(
+            1, self.n_columns
+        )  # Allocating it would be a sixth of `update`'s time.
 
     def track(self, Z: Any) -> Directions:
         """Learn each complex snapshot of Z, (n_snapshots, n_channels), and give the directions."""
@@ -126,6 +136,56 @@ class DirectionTracker(DirectionModel[Directions]):
         """The same for one snapshot, of shape (n_channels,)."""
         result: Directions = self._feed_row(z)
         return result
+
+    def new_recording(self) -> None:
+        """Restart the count of snapshots and `sources`. The tracks stay."""
+        state = self._state
+        state.log[:], state.tracks["id"], state.running["n_rows"] = 0, 0, 0
+        if not self._frozen:
+            state.running["stride"], state.running["n_latest"] = 1, 0
+
+    def sources(self) -> list[Source]:
+        """The lasting sources of the whole recording, strongest first. Times count snapshots."""
+        running, sources = self._state.running[0], list[Source]()
+        open_from = running["n_rows"] - self._options.memory * running["stride"]
+        logged = read_log(self._state.log, self._angles, self._is_signed, 1, open_from)
+        near_deg = 90 * self._options.beamwidth / (2 * np.pi * self._line_scale or 1)
+        for source in sorted(logged, key=lambda source: -source.weight):
+            for k, other in enumerate(sources):  # A source that returns may get a new track.
+                is_near = abs(turn_deg(source.azimuth_deg - other.azimuth_deg)) < near_deg
+                if is_near and not (source.is_moving or other.is_moving):
+                    sources[k] = joined([other, source])
+                    break
+            else:
+                sources.append(source)
+        longest = max((source.weight for source in sources), default=0)
+        least = max(_LEAST_PRESENCE * running["n_rows"], _LEAST_RELATIVE_PRESENCE * longest)
+        lasting = [source for source in sources if source.weight > least][: self.n_sources]
+        return self._as_echo(lasting or sources) or sorted(
+            lasting, key=lambda source: -source.strength_db
+        )
+
+    @property
+    def oversampling_(self) -> int:
+        """One snapshot in this many is independent, and is learnt. The others are only judged."""
+        return int(self._state.running["stride"][0])
+
+    def _as_echo(self, sources: list[Source]) -> list[Source]:
+        """One source with an echo, if that explains the only signal, which no direction does."""
+        state = self._state
+        if not sources or self.smoothing or state.running["rank"][0] != 1:
+            return []
+        if any(source.model_fit > _GOOD_FIT for source in sources):
+            return []
+        manifold = Manifold(self.array, self._wavelength, self.elevation_deg)
+        found = manifold.bearings(state.basis[:1], np.ones(self.array.n_sensors), 1.0, 0.0)
+        if not found or np.isnan(found[0].echo_deg):
+            return []
+        angle, echo = self._reported(np.array([found[0].angle_deg, found[0].echo_deg])).tolist()
+        # The tracks have followed a blend of the two, so only their times hold.
+        unknown: dict[str, Any] = dict.fromkeys(("spread_deg", "strength_db"), np.nan)
+        source = replace(joined(sources), is_moving=False, model_fit=found[0].fit, **unknown)
+        return [replace(source, azimuth_deg=angle, echo_deg=echo)]
 
     @property
     def components_(self) -> Array:
@@ -153,13 +213,7 @@ class DirectionTracker(DirectionModel[Directions]):
     def _new_output(
         self, n_rows: int, n_features: int, dtype: np.dtype, **context: Any
     ) -> Directions:
-        return Directions(*self._new_rows(n_rows))
-
-    def _new_rows(self, n_rows: int) -> _step.Output:
-        shape = n_rows, self.n_columns
-        return _step.Output(
-            np.empty(shape), np.empty(shape), np.empty(n_rows, bool), np.empty(n_rows)
-        )
+        return Directions(*_step.new_output(n_rows, self.n_columns))
 
     def _advance(self, X: Array, output: Directions, learn: bool) -> None:
         places = np.empty_like(output.angles_deg)
@@ -179,10 +233,23 @@ class DirectionTracker(DirectionModel[Directions]):
         if self.array.gains is not None:
             with np.errstate(invalid="ignore"):
                 block = block / self.array.gains
-        if self._subspace_tracker is None or not learn:
-            _step.run(self._options, self._state, block, _NO_BASES, learn, out)
-        else:
+        if self._subspace_tracker is not None and learn:
             self._run_tracker(self._subspace_tracker, block, out)
+            return
+        while done := _step.run(self._options, self._state, block, _NO_BASES, learn, out):
+            self._check_oversampling()
+            block, out = block[done:], _step.Output(*(part[done:] for part in out))
+
+    def _check_oversampling(self) -> None:
+        state, running = self._state, self._state.running[0]
+        count = int(running["n_latest"])
+        latest = state.latest[
+            np.arange(max(count - len(state.latest), 0), count) % len(state.latest)
+        ]
+        if (factor := oversampling(latest)) > 1:
+            running["stride"], running["n_latest"] = np.ceil(running["stride"] * factor), 0
+            if not self.n_sources:  # What was counted so far may be correlated noise.
+                state.tracks[:] = _tracks.new_tracks(len(state.tracks))
 
     def _run_tracker(self, tracker: "Tracker", block: Array, out: _step.Output) -> None:
         bases = np.zeros((len(block), *self._state.basis.shape), complex)
@@ -201,22 +268,30 @@ class DirectionTracker(DirectionModel[Directions]):
     def _summary(self) -> dict[str, Any]:
         state, running = self._state, self._state.running[0]
         weight = float(running["weights"])
-        return _tracks.describe_tracks(state.tracks, self._own_angles) | {
-            "covariance": state.covariance.conj() / (weight or 1),
-            "weight": weight,
-            "n_snapshots": weight**2 / float(running["squared_weights"] or 1),
-            "components": state.basis[: running["rank"]],
-            "noise_power": float(np.exp(running["log_noise"])),
-            "usual_energy": float(np.exp(running["log_energy"])),
-            "usual_off_share": float(np.exp(running["log_off_share"])),
-            "tracker": self._subspace_tracker,
-        }
+        return (
+            _tracks.describe_tracks(state.tracks, self._own_angles)
+            | describe_log(state.log, self._own_angles)
+            | {
+                "n_steps": int(running["n_rows"]),
+                "oversampling": self.oversampling_,
+                "covariance": state.covariance.conj() / (weight or 1),
+                "weight": weight,
+                "n_snapshots": weight**2 / float(running["squared_weights"] or 1),
+                "components": state.basis[: running["rank"]],
+                "noise_power": float(np.exp(running["log_noise"])),
+                "usual_energy": float(np.exp(running["log_energy"])),
+                "usual_off_share": float(np.exp(running["log_off_share"])),
+                "tracker": self._subspace_tracker,
+            }
+        )
 
     def _rebuild(self, summary: dict[str, Any]) -> None:
         state, running = self._state, self._state.running[0]
         if self.tracker is not None and repr(summary["tracker"]) == repr(self.tracker):
             self._subspace_tracker = summary["tracker"]
-        running["n_learnt"] = self.n_samples_seen_
+        running["n_rows"], running["stride"] = summary["n_steps"], max(summary["oversampling"], 1)
+        running["n_learnt"] = self.n_samples_seen_ // running["stride"]
+        restore_log(state.log, summary, self._places)
         running["log_noise"] = np.log(summary["noise_power"])
         running["log_energy"] = np.log(summary["usual_energy"])
         running["log_off_share"] = np.log(summary["usual_off_share"])
@@ -286,12 +361,16 @@ class DirectionTracker(DirectionModel[Directions]):
     def _start(self, rows: Array) -> _step.State:
         size = self._subarray_size()
         rank = self._rank(size)
+        running = np.zeros(1, _step.RUNNING)
+        running["stride"] = 1
         return _step.State(
-            running=np.zeros(1, _step.RUNNING),
+            running=running,
             covariance=np.zeros((size, size), complex),
             basis=random_basis(np.random.default_rng(0), rank, size, np.dtype(complex)),
             steering=np.zeros((rank, self.array.n_sensors), complex),
             tracks=_tracks.new_tracks(rank + (self.n_sources or rank) + 1),
+            log=np.zeros(N_ENTRIES, ENTRY),
+            latest=np.zeros((_step.N_LATEST, min(self.array.n_sensors, rank + 2)), complex),
         )
 
     def _new_options(self) -> _step.Options:

@@ -12,6 +12,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.doa._readout import wrapped
+from driftspan.doa._sources import N_ENTRIES
 from driftspan.kernels.jit import nonallocating
 
 TRACK = np.dtype(
@@ -27,10 +28,13 @@ TRACK = np.dtype(
         ("merged", np.int64),  # The steps for which it has shared a direction with another track.
         ("match", np.int64),  # Its direction among those of this step, or -1.
         ("column", np.int64),  # Its column in the results, or -1.
+        ("id", np.int64),  # That of its entry in the log of sources, or 0;
+        ("entry", np.int64),  # and where that is.
     ]
 )
 TRACK_SHAPES = dict.fromkeys(
-    ("angles_deg", "speeds_deg", "columns", "powers", "quiet_shares", "ages", "pauses"), "n_tracks"
+    ("angles_deg", "speeds_deg", "columns", "powers", "quiet_shares", "ages", "pauses", "ids"),
+    "n_tracks",
 )
 
 _GATE, _CROSSING = 0.5, 0.4  # In beamwidths.
@@ -65,6 +69,7 @@ def describe_tracks(tracks: Array, to_degrees: Callable[[Array], Array]) -> dict
         "quiet_shares": live["quiet_share"].copy(),
         "ages": live["age"].copy(),
         "pauses": live["unseen"].copy(),
+        "ids": live["id"].copy(),
     }
 
 
@@ -80,6 +85,9 @@ def restore_tracks(
     live["velocity"], live["column"], live["fit"] = steps - np.rint(steps), columns[kept], 1
     live["power"], live["quiet_share"] = summary["powers"][kept], summary["quiet_shares"][kept]
     live["age"], live["unseen"] = summary["ages"][kept], summary["pauses"][kept]
+    live["id"] = summary["ids"][kept]
+    if len(summary["path_ids"]):
+        live["entry"] = (live["id"][:, None] == summary["path_ids"][:N_ENTRIES]).argmax(axis=1)
     live["match"] = np.where(live["unseen"], -1, np.cumsum(live["unseen"] == 0) - 1)
 
 
@@ -97,7 +105,7 @@ def follow(tracks: Array, places: Array, count: int, beamwidth: float, memory: f
             _move(tracks, t, places, beamwidth, memory)
     for k in range(count):
         if unclaimed >> k & 1:
-            _begin(tracks, k, places[k])
+            begin_track(tracks, k, places[k])
 
 
 @nonallocating
@@ -189,7 +197,7 @@ def _can_cross(tracks: Array, t: int, memory: float) -> bool:
 
 
 @nonallocating
-def _begin(tracks: Array, match: int, place: float) -> None:
+def begin_track(tracks: Array, match: int, place: float) -> int:
     """Start a track in a free row, or in that of the least established absent track."""
     row = -1
     for t in range(len(tracks)):
@@ -197,9 +205,10 @@ def _begin(tracks: Array, match: int, place: float) -> None:
         if is_spare and (row < 0 or tracks[t].age < tracks[row].age):
             row = t
     tracks[row].velocity = tracks[row].power = tracks[row].quiet_share = tracks[row].fit = 0
-    tracks[row].unseen = tracks[row].merged = 0
+    tracks[row].unseen = tracks[row].merged = tracks[row].id = 0
     tracks[row].predicted = tracks[row].smoothed = place
     tracks[row].age, tracks[row].match, tracks[row].column = 1, match, -1
+    return row
 
 
 @nonallocating

@@ -74,6 +74,18 @@ def read_array(path: Path) -> SensorArray:
         raise InputError(f"{path}: {error}") from None
 
 
+def array_columns(array: SensorArray) -> dict[str, Array]:
+    """The table that `read_array` turns back into this array."""
+    unit = "" if array.in_metres else "_wavelengths"
+    columns = {f"{axis}{unit}": array.positions[:, k] for k, axis in enumerate("xyz")}
+    if array.channels is not None:
+        columns["channel"] = array.channels
+    if array.gains is not None:
+        columns["gain_db"] = (20 * np.log10(np.abs(array.gains))).round(3)
+        columns["phase_deg"] = np.angle(array.gains, deg=True).round(2)
+    return columns
+
+
 def _is_known(role: str) -> bool:
     return bool(_COORDINATE.fullmatch(role)) or role in _EXTRAS
 

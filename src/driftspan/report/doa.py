@@ -6,14 +6,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.report._page import BLUE, GREEN, GREY, ORANGE, RED
+from driftspan.report._page import BLUE, GREEN, GREY, ORANGE, RED, Page
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_COLOURS = (BLUE, ORANGE, GREEN, RED, "#8a4fb0", "#17a5b5")
+COLOURS = (BLUE, ORANGE, GREEN, RED, "#8a4fb0", "#17a5b5")
 _LABEL_GAP_DEG = 12
-_MOST_MOMENTS = 400
+_MOST_MOMENTS, _LISTED_SOURCES = 400, 30
+_TITLES = {
+    "source": "Source",
+    "frequency_hz": "Frequency (Hz)",
+    "width_hz": "Width (Hz)",
+    "frequency_per_sample": "Cycles per sample",
+    "azimuth_deg": "Bearing (°)",
+    "spread_deg": "Spread (°)",
+    "elevation_deg": "Elevation (°)",
+    "echo_deg": "Echo (°)",
+    "start_s": "From (s)",
+    "end_s": "To (s)",
+    "start_sample": "From",
+    "end_sample": "To",
+    "strength_db": "Strength (dB)",
+    "model_fit": "Fit",
+}
 
 
 @dataclass(eq=False)
@@ -52,6 +68,29 @@ def _stacked(rows: Array, row: Array) -> Array:
     return np.vstack([rows, row] if len(rows) else [row], dtype=np.float32)
 
 
+def add_sources(page: Page, sources: list[dict[str, Any]]) -> None:
+    """List the summary's sources, without the columns that none of them fills."""
+    if not (listed := sources[:_LISTED_SOURCES]):
+        return
+    names = [
+        name
+        for name in _TITLES
+        if any(source.get(name) == source.get(name, 0) for source in listed)
+    ]
+    page.heading("Sources", "The strongest come first.")
+    page.table(
+        [*(_TITLES[name] for name in names), "Moves"],
+        [
+            [*(_cell(source[name]) for name in names), "yes" if source["moving"] else "no"]
+            for source in listed
+        ],
+    )
+
+
+def _cell(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:,.10g}"
+
+
 def plot_directions(
     axes: "Axes", times: Array, scan_deg: Array, spectra: Array, tracks_deg: Array
 ) -> "Axes":
@@ -62,7 +101,7 @@ def plot_directions(
     shade = spectra / np.maximum(strongest, 0.2 * strongest.max() + 1e-30)
     axes.pcolormesh(times, scan_deg[order], shade[:, order].T, cmap="Greys", vmin=0, vmax=1.6)
     for column in np.flatnonzero(~np.isnan(tracks_deg).all(axis=0)):
-        colour, label = _COLOURS[column % len(_COLOURS)], f"source {column + 1}"
+        colour, label = COLOURS[column % len(COLOURS)], f"column {column + 1}"
         axes.plot(times, tracks_deg[:, column], ".", markersize=3, color=colour, label=label)
     if axes.lines:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), markerscale=3)

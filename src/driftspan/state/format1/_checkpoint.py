@@ -47,7 +47,7 @@ def _spectrum(tally: Tally) -> Tally:
 
 
 def _doa(tally: Tally) -> Tally:
-    return _pick(tally, "every rate_hz n_samples n_rows n_rejected n_fitted fit_sum visits")
+    return _pick(tally, "every rate_hz n_samples n_rows n_rejected n_fitted fit_sum")
 
 
 def _video(tally: Tally) -> Tally:
