@@ -132,6 +132,25 @@ def test_bad_samples_silence_a_spur_and_the_scale_do_no_harm():
     assert not run(np.zeros_like(X))[1]
 
 
+def test_what_the_receiver_makes_is_no_source():
+    X, times = make_capture(RING, [Emitter(40, 45, 3e5)], 0.2), np.arange(480_000)[:, None] / RATE
+    drift = 0.03 * noise(np.random.default_rng(0), 1, 5) * np.sin(2 * np.pi * 2 * times)
+    switched = np.where(times < 0.08, 1, 3)
+    assert run(X + 0.02 * X.conj() + drift)[0].overall_deg() == pytest.approx([40], abs=1)
+    quiet = make_capture(RING, [], 0.2)
+    assert not run((quiet - quiet.mean(axis=0)) * switched)[1]
+
+
+@pytest.mark.parametrize(
+    ("tones_hz", "n_samples"), [([25e4, 35e4], 480), (np.arange(-9, 9) * 1.1e5, 12_000)]
+)
+def test_frequency_keying_and_hopping_are_one_source(tones_hz, n_samples):
+    frequencies = np.random.default_rng(0).choice(tones_hz, 240_000 // n_samples).repeat(n_samples)
+    wave = 0.02 * np.exp(2j * np.pi * np.cumsum(frequencies + 5e3) / RATE)
+    X = make_capture(RING, []) + wave[:, None] * RING.steering(170, 299_792_458 / CARRIER)
+    assert run(X)[0].overall_deg() == pytest.approx([170], abs=1)
+
+
 @pytest.mark.parametrize("compass", [False, True])
 def test_calibration_undoes_random_phases(compass):
     wired = CircularArray(

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammainccinv
+from scipy.special import gammainccinv, gammaincinv
 
 from driftspan._types import Array
 from driftspan.doa._filterbank import INDEPENDENT_SHARE
 from driftspan.doa._manifold import Bearing
-from driftspan.kernels.jit import nonallocating
+from driftspan.kernels.jit import kernel, nonallocating
 
 # A burst shows in a box of 5 frames by 3 bins, which holds 9 independent cells at each antenna.
 _BOX_FRAMES, _BOX_CELLS, _BOX_FALSE_ALARMS = 5, 9, 1e-8
@@ -30,6 +30,11 @@ _LONGEST_GAP_BINS, _LONGEST_GAP_FRAMES = 2, 8
 _SKIRT = 3e-3  # Next to a signal, whatever is this much weaker and looks like it is its skirt.
 _ONE_ANTENNA = 0.9  # With this share of its power in one antenna, a signal is that receiver's spur.
 _OCCUPIED_SHARE = 0.99
+_TILE_BINS = 8  # A cache line of spectra.
+_LEVEL_BINS, _LEVEL_QUANTILE = 128, 0.25  # These show whether a frame's noise has risen.
+# DC drifts. What lies within this many bins of it is a signal only if it fits a direction this well.
+_DC_REACH, _DC_FIT = 3.0, 0.97
+_MIRROR = 0.01  # An unbalanced mixer mirrors a signal about the carrier, at least this much weaker.
 
 FindBearings = Callable[[Array, float, float], list[Bearing]]
 """From a subspace, its channel's middle bin, and the share of it that may be noise."""
@@ -86,6 +91,34 @@ def weigh_cells(spectra: Array, weights: Array, powers: Array) -> None:
                 sums[b] += weight * (cells[b].real * cells[b].real + cells[b].imag * cells[b].imag)
 
 
+@nonallocating
+def _gather(spectra: Array, bins: Array, scales: Array, cells: Array) -> None:
+    """cells[k, antenna, frame] = scales[k, antenna] · spectra[frame, antenna, bins[k]]."""
+    for first in range(0, len(bins), _TILE_BINS):
+        for antenna in range(spectra.shape[1]):
+            for frame in range(len(spectra)):
+                for k in range(first, min(first + _TILE_BINS, len(bins))):
+                    value, scale = spectra[frame, antenna, bins[k]], scales[k, antenna]
+                    cells[k, antenna, frame] = complex(scale * value.real, scale * value.imag)
+
+
+@kernel
+def _covariances(cells: Array, weights: Array) -> Array:
+    """Each bin's Σ weights[bin, frame] · x xᴴ over its frames."""
+    n_bins, size, n_frames = cells.shape
+    sums = np.empty((n_bins, size, size), np.complex128)
+    for b in range(n_bins):
+        for i in range(size):
+            for j in range(i + 1):
+                real = imag = np.float32(0)
+                for frame in range(n_frames):
+                    product = cells[b, i, frame] * np.conj(cells[b, j, frame])
+                    real += weights[b, frame] * product.real
+                    imag += weights[b, frame] * product.imag
+                sums[b, i, j], sums[b, j, i] = complex(real, imag), complex(real, -imag)
+    return sums
+
+
 def find_bursts(
     spectra: Array, noise: Noise, most: int, find_bearings: FindBearings
 ) -> list[Burst]:
@@ -103,22 +136,39 @@ def find_bursts(
     )
     if not len(occupied):
         return []
-    scales = np.sqrt(noise.bins[occupied, None, None] * noise.antennas[:, None]).astype(np.float32)
-    cells = spectra.transpose(2, 1, 0)[(occupied + n_bins // 2) % n_bins] / scales
+    scales = (noise.bins[occupied, None] * noise.antennas) ** -0.5
+    cells = np.empty((len(occupied), size, n_frames), np.complex64)
+    _gather(spectra, (occupied + n_bins // 2) % n_bins, scales.astype(np.float32), cells)
     # Weighting the frames by their excess lets a short burst show its direction and level.
     weights = np.maximum(boxes[:, occupied].T, 1e-3) ** 2
     weights /= weights.sum(axis=1, keepdims=True)
     levels = np.maximum((weights * excess[:, occupied].T).sum(axis=1), 1e-3)
-    signatures = np.linalg.eigh((cells * weights[:, None]) @ cells.conj().transpose(0, 2, 1))[1][
-        ..., -1
-    ]
+    signatures = np.linalg.eigh(_covariances(cells, np.ascontiguousarray(weights)))[1][..., -1]
     bands = np.cumsum(np.diff(occupied, prepend=0) > 1 + _LONGEST_GAP_BINS)
+    some = excess[:, :: max(n_bins // _LEVEL_BINS, 1)]
+    frame_levels = (
+        (np.quantile(some, _LEVEL_QUANTILE, axis=1) + 1) * size / gammaincinv(size, _LEVEL_QUANTILE)
+    )
     bursts: list[Burst] = []
     for part in _channels(levels, signatures, bands):
         channel = _Channel(cells[part], occupied[part], levels[part], int(bands[part.start]))
         for span in channel.spans(excess[:, channel.bins].T, size):
-            bursts += channel.resolve(span, most, find_bearings, len(bursts))
-    return _without_leakage(bursts)
+            bursts += channel.resolve(
+                span, frame_levels[span].mean(), most, find_bearings, len(bursts)
+            )
+    return _without_leakage([b for b in bursts if not _is_artefact(b, bursts, n_bins / 2)])
+
+
+def _is_artefact(burst: Burst, bursts: list[Burst], carrier_bin: float) -> bool:
+    """Whether the receiver made it: drift of its DC, or the mirror image of a strong signal."""
+    if carrier_bin - _DC_REACH < burst.low and burst.high < carrier_bin + _DC_REACH:
+        return burst.bearing.fit < _DC_FIT or burst.bearing.elevation_deg > 0
+    return any(
+        strong.low <= 2 * carrier_bin - burst.middle <= strong.high
+        and burst.energy < _MIRROR * strong.energy
+        and likeness(burst.signature, strong.signature.conj()) > _ALIKE
+        for strong in bursts
+    )
 
 
 def _moving_mean(values: Array, length: int) -> Array:
@@ -175,17 +225,19 @@ class _Channel:
         return [slice(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
 
     def resolve(
-        self, span: slice, most: int, find_bearings: FindBearings, number: int
+        self, span: slice, level: float, most: int, find_bearings: FindBearings, number: int
     ) -> list[Burst]:
-        """The sources in a run of frames."""
-        cells = self.cells[:, :, span]
+        """The sources in a run of frames, in which the whole band is at `level`."""
+        cells = np.ascontiguousarray(self.cells[:, :, span])
         size, n_frames = cells.shape[1:]
-        flat = (cells * np.sqrt(self.weights)[:, None, None]).transpose(1, 0, 2).reshape(size, -1)
-        values, vectors = np.linalg.eigh((flat @ flat.conj().T).astype(complex) / n_frames)
+        covariances = _covariances(cells, np.ones((len(cells), n_frames), np.float32))
+        values, vectors = np.linalg.eigh(np.tensordot(self.weights, covariances, 1) / n_frames)
         values, vectors, n_snapshots = values[::-1], vectors.T[::-1], self.n_independent * n_frames
-        # The Marchenko-Pastur edge with a margin, over noise that may itself have risen.
+        # The Marchenko-Pastur edge with a margin. The noise may have risen, as when a gain is
+        # switched, but by no more than the band has, nor than the least eigenvalue allows.
         edge = max((1 + (np.sqrt(size) + 1.5) / np.sqrt(n_snapshots)) ** 2, _LEAST_EIGENVALUE)
-        floor = max(1.0, values[-max(size // 3, 1) :].mean())
+        least_share = max(1 - np.sqrt(size / n_snapshots), 1e-6) ** 2
+        floor = max(1.0, min(level, values[-1] / least_share) if n_snapshots > size else level)
         rank = min(int(np.sum(values > max(edge * floor, _SECOND_SOURCE * values[0]))), most)
         if not rank:
             return []
@@ -203,7 +255,7 @@ class _Channel:
             if np.abs(signature).max() ** 2 > _ONE_ANTENNA:
                 continue
             noise_gain = float(np.sum(np.abs(beam) ** 2))
-            excess = np.abs(beam @ cells) ** 2 / noise_gain - 1
+            excess = np.abs(beam.astype(np.complex64) @ cells) ** 2 / noise_gain - 1
             for own in self.spans(excess, 1) if rank > 1 else [slice(0, n_frames)]:
                 spectrum = np.maximum(excess[:, own].sum(axis=1), 1e-9) * noise_gain
                 first, last = _extent(np.maximum(self.weights @ excess[:, own], 1e-9))

@@ -13,11 +13,11 @@ from driftspan.doa._sources import Source, describe_path, joined, turn_deg, weig
 from driftspan.doa._talkers import N_SECTORS, State
 
 _MOST_PEAKS = 48
-# The widest bell that refines a direction, in cells, and its most as a share of the way to the next
-# source. A room splits a far talker's votes, and their mean is truer than their mode.
-_REFINING_CELLS, _REFINING_SHARE = 7.0, 0.12
-_PRECISE_CELLS, _MEAN_SHIFTS = 2.0, 20
-_LEAST_DIP = 0.75  # Two peaks are two sources only if the votes between them fall under this share.
+# The bell that refines a lone source, in cells. A room splits a far talker's votes, and their mean
+# is truer than their mode. Beside another source, whose votes would pull, the bell is narrow.
+_LONE_CELLS = 7.0
+_PRECISE_CELLS, _MOST_PRECISE_STEP, _MEAN_SHIFTS = 2.0, 0.75 / 360, 20
+_LEAST_DIP = 0.75  # Close peaks are two sources only if the votes between them fall to this share.
 # A track that stays near a peak with this share of its votes has only wandered around it.
 _WANDERING_SHARE = 0.5
 # A track that slips from one talker to another is heard only at the two. A walker has this share
@@ -42,7 +42,9 @@ def overall_sources(
     is_count_known = n_sources is not None
     places, heights = np.zeros((2, _MOST_PEAKS))
     count = _votes.find_peaks(state.overall, search, is_count_known, places, heights)
-    kept = [k for k in range(count) if all(_has_dip(state, places[k], p) for p in places[:k])]
+    kept = [
+        k for k in range(count) if all(_are_apart(state, search, places[k], p) for p in places[:k])
+    ]
     places, heights = (
         values[kept if len(kept) >= (n_sources or 0) else slice(count)]
         for values in (places, heights)
@@ -88,10 +90,7 @@ def overall_sources(
     taken: set[int] = set()
     sources, support = list(walkers), state.overall.support
     for place, height, own in peaks:
-        others = np.array([other for other, _, _ in peaks[:n_sources] if other != place])
-        room = np.abs(turn_deg(360 * (others - place))).min(initial=180) / 360 * N_CELLS
-        width = 0 if walkers else min(_REFINING_CELLS, _REFINING_SHARE * room)
-        refined = _refined(state, place, width)
+        refined = _refined(state, place, is_lone=len(peaks[:n_sources]) == 1 and not walkers)
         # An alias can outvote its source, but not under the aliasing limit.
         supported = support[cell_of(place)] / support.max() if search.n_unaliased else 1.0
         source = joined(own) if own else unlogged
@@ -133,7 +132,9 @@ def _part(source: Source, is_kept: Array, spare_id: int) -> Source | None:
     )
 
 
-def _has_dip(state: State, lower: float, higher: float) -> bool:
+def _are_apart(state: State, search: Search, lower: float, higher: float) -> bool:
+    if abs(turn_deg(360 * (higher - lower))) / 360 > 2 * search.resolution:
+        return True
     between = lower + np.linspace(0, 1, N_CELLS // 2) * turn_deg(360 * (higher - lower)) / 360
     votes = state.overall.weights[np.rint(between * N_CELLS).astype(int) % N_CELLS]
     return bool(votes.min() < _LEAST_DIP * votes[0])
@@ -154,19 +155,24 @@ def _echoes(state: State, places: list[float]) -> dict[float, float]:
     return echoes
 
 
-def _refined(state: State, place: float, width_cells: float) -> float:
-    """The mode of all votes under a wide bell; or, without room, that of the most precise."""
-    weights, variance = state.overall.weights, width_cells**2 - _votes.PEAK_CELLS**2
-    places = np.arange(N_CELLS) / N_CELLS
-    if variance < _PRECISE_CELLS**2:
-        weights, variance = state.elevations.sum(axis=1), _PRECISE_CELLS**2
-        places += 0.5 / N_CELLS
+def _refined(state: State, place: float, *, is_lone: bool) -> float:
+    precise = state.elevations.sum(axis=1)
+    if not is_lone:
+        return _mode(precise, 0.5, place, _PRECISE_CELLS**2)
+    place = _mode(state.overall.weights, 0.0, place, _LONE_CELLS**2 - _votes.PEAK_CELLS**2)
+    # Weighted by precision, the votes are truer in a dry room, and far off in a hall.
+    step = (_mode(precise, 0.5, place, _LONE_CELLS**2) - place) / 2
+    return place + float(np.clip(step, -_MOST_PRECISE_STEP, _MOST_PRECISE_STEP))
+
+
+def _mode(votes: Array, offset_cells: float, place: float, variance: float) -> float:
+    """Mean shift from `place`. The votes of a cell lie `offset_cells` beyond its start."""
     # A summary may have brought votes without their elevations.
-    for _ in range(_MEAN_SHIFTS if weights[cell_of(place)] > 0 else 0):
-        offsets = turn_deg(360 * (places - place)) / 360
-        place += np.average(
-            offsets, weights=weights * np.exp(-((offsets * N_CELLS) ** 2) / 2 / variance)
-        )
+    for _ in range(_MEAN_SHIFTS if votes[cell_of(place)] > 0 else 0):
+        offsets = (
+            np.arange(N_CELLS) + offset_cells - place * N_CELLS + N_CELLS / 2
+        ) % N_CELLS - N_CELLS / 2
+        place += np.average(offsets, weights=votes * np.exp(-(offsets**2) / 2 / variance)) / N_CELLS
     return place
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from driftspan._matrices import polar
 from driftspan._types import Array
-from driftspan.doa._arrays import SensorArray, on_circle
+from driftspan.doa._arrays import SensorArray
 from driftspan.errors import InputError
 from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.wide import abs2
@@ -50,10 +50,20 @@ def null_spectrum(basis: Array, steering: Array) -> Array:
 
 def to_degrees(places: Array, line_scale: float) -> Array:
     """Angles from places. A line's place is `line_scale` · sin θ; 0 stands for other arrays."""
-    if not line_scale:
-        return on_circle(360 * places)
-    sines = (places - np.rint(places)) / line_scale
-    return np.asarray(np.degrees(np.arcsin(np.minimum(np.maximum(sines, -1), 1))))
+    angles = np.array(places, float, order="C")
+    _convert_to_degrees(angles.reshape(-1), float(line_scale))
+    return angles
+
+
+@nonallocating
+def _convert_to_degrees(values: Array, line_scale: float) -> None:
+    for k in range(len(values)):
+        if line_scale:
+            sine = (values[k] - np.rint(values[k])) / line_scale
+            values[k] = np.degrees(np.arcsin(np.sign(sine) if abs(sine) > 1 else sine))
+        else:
+            angle = 360 * (values[k] - np.floor(values[k]))
+            values[k] = 0 if angle >= 360 else angle
 
 
 def to_places(angles_deg: Array, line_scale: float) -> Array:

@@ -12,6 +12,8 @@ from driftspan.doa._sources import PATH_POINTS, turn_deg
 _LEAST_PAUSE, _MOST_PAUSE = 64, 1024
 _CONTINUES = 0.8  # The squared cosine between a transmission's signatures from block to block.
 _LEAST_SEPARATION = 0.03  # The squared sine between the signatures of two sources: about 6°.
+_BLUR_FRAMES, _STEADY_DUTY = 3, 0.9
+_TONE_FRAMES, _TONE_BINS = 32, 64  # How far apart two tones of one signal may end, and lie.
 MOST_SOURCES = 256
 
 
@@ -113,15 +115,18 @@ class Register:
         ended = [each for each in self.ongoing if _deadline(each, hop) < now]
         for transmission in sorted(ended, key=lambda each: each.start):
             self.ongoing.remove(transmission)
-            transmission.source = self._source_of(transmission)
+            transmission.source = self._source_of(transmission, hop)
         return ended
 
-    def _source_of(self, transmission: Emission) -> int:
-        """One direction is one source, unless it sends on two channels at the same time."""
+    def _source_of(self, transmission: Emission, hop: int) -> int:
+        """One direction is one source, unless it sends different things on two channels at once."""
         best, least = None, np.inf
         for source in self.sources:
             misfit = 1 - likeness(source.signature, transmission.signature)
-            is_free = source.overlaps(transmission) or source.end <= transmission.start
+            in_turn = _take_turns(source, transmission, hop)
+            is_free = (
+                in_turn or source.overlaps(transmission) or _are_tones(source, transmission, hop)
+            )
             if is_free and misfit < min(least, _LEAST_SEPARATION + _noise(source, transmission)):
                 best, least = source, misfit
         if best is not None:
@@ -132,6 +137,21 @@ class Register:
         self.n_sources += 1
         self.sources.append(replace(transmission, id=self.n_sources))
         return self.n_sources
+
+
+def _take_turns(source: Emission, transmission: Emission, hop: int) -> bool:
+    """Whether one follows the other, or their pauses leave room for that, as in hopping."""
+    span = max(source.end, transmission.end) - min(source.start, transmission.start)
+    shares = source.duration / span, transmission.duration / span
+    is_later = source.end <= transmission.start + _BLUR_FRAMES * hop
+    return is_later or (max(shares) < _STEADY_DUTY and sum(shares) < 1 / _STEADY_DUTY)
+
+
+def _are_tones(source: Emission, transmission: Emission, hop: int) -> bool:
+    """Whether they end together and are about as strong, as the tones of frequency keying do."""
+    ratio = (source.energy / source.duration) / (transmission.energy / transmission.duration)
+    is_near = abs(source.middle - transmission.middle) * 2 * hop < _TONE_BINS
+    return is_near and abs(source.end - transmission.end) < _TONE_FRAMES * hop and 1 / 3 < ratio < 3
 
 
 def _deadline(transmission: Emission, hop: int) -> float:
