@@ -25,7 +25,7 @@ LAYERS = [
     ["state"],
     ["model"],
     ["metrics", "datasets", "_rows"],
-    ["errors", "_matrices", "_files"],
+    ["errors", "_matrices", "_files", "_threads"],
     ["_types"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

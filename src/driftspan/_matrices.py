@@ -12,7 +12,15 @@ def double(dtype: np.dtype) -> np.dtype:
 
 def polar(matrix: Array) -> Array:
     """The nearest matrix with orthonormal rows (or columns, if it is tall), in double precision."""
-    left, _, right = np.linalg.svd(matrix.astype(double(matrix.dtype)), full_matrices=False)
+    matrix = matrix.astype(double(matrix.dtype), copy=False)
+    if 4 * len(matrix) < matrix.shape[1]:
+        # Through the small Gram matrix, which is several times faster if it is well conditioned.
+        with np.errstate(over="ignore", invalid="ignore"):
+            gram = matrix @ matrix.conj().T
+        powers, axes = np.linalg.eigh(np.nan_to_num(gram, posinf=0, neginf=0))
+        if np.isfinite(gram).all() and powers[0] > 1e-3 * powers[-1] > 1e-200:
+            return np.asarray((axes / np.sqrt(powers)) @ axes.conj().T @ matrix)
+    left, _, right = np.linalg.svd(matrix, full_matrices=False)
     nearest: Array = left @ right
     return nearest
 
@@ -28,3 +36,16 @@ def gaussian(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) 
 def random_basis(rng: np.random.Generator, rank: int, n_features: int, dtype: np.dtype) -> Array:
     """A uniformly random basis with orthonormal rows."""
     return np.ascontiguousarray(polar(gaussian(rng, (rank, n_features), dtype)), dtype)
+
+
+def noise_edge(n_features: float, n_rows: float) -> float:
+    """The largest eigenvalue of the sample covariance of unit noise (Marchenko and Pastur)."""
+    return float((1 + np.sqrt(n_features / n_rows)) ** 2)
+
+
+def row_medians(values: Array) -> Array:
+    """Each row's median, ignoring NaN; several times faster than `np.nanmedian`."""
+    ordered, counts = np.sort(values, axis=1), np.count_nonzero(values == values, axis=1)
+    rows = np.arange(len(values))
+    middle: Array = ordered[rows, (counts - 1) // 2] / 2 + ordered[rows, counts // 2] / 2
+    return middle

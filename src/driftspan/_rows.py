@@ -10,7 +10,7 @@ from driftspan._types import Array
 from driftspan.errors import InputError
 
 # A block this size stays in cache, and makes the cost of a call negligible.
-_BLOCK_CELLS = 1 << 16
+_BLOCK_CELLS, _MOST_BLOCK_CELLS = 1 << 16, 1 << 24
 
 
 class _CellTypeError(InputError, TypeError):
@@ -29,7 +29,7 @@ class Rows:
     names : the column names, if the input has them and all are strings.
     """
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Any, least_block_rows: int = 1) -> None:
         columns = list(getattr(X, "columns", ()))
         named = bool(columns) and all(isinstance(name, str) for name in columns)
         self.names: list[str] | None = columns if named else None
@@ -43,7 +43,7 @@ class Rows:
                 f"Expected a 2D array with one sample per row; got shape {X.shape}. "
                 "Reshape your data, or pass a single sample to update()."
             )
-        self._source = X
+        self._source, self._least_block_rows = X, least_block_rows
         self.n_rows: int = X.shape[0]
         self.n_features: int = X.shape[1]
         if self.n_features == 0:
@@ -69,10 +69,21 @@ class Rows:
                 block = self._source[span]
             yield span, np.require(block, dtype, ("C", "A", "W", "E"))
 
+    def whole(self) -> Array:
+        """All the values at once, in double precision; perhaps the caller's own array."""
+        dtype = np.result_type(self.dtype, np.float64)
+        if type(self._source) is np.ndarray:
+            return np.ascontiguousarray(self._source, dtype)
+        values = np.empty((self.n_rows, self.n_features), dtype)
+        for span, block in self.blocks(dtype):
+            values[span] = block
+        return values
+
     @property
     def block_rows(self) -> int:
         """The most rows in one block."""
-        return max(1, min(self.n_rows, _BLOCK_CELLS // self.n_features))
+        least = min(self._least_block_rows, _MOST_BLOCK_CELLS // self.n_features)
+        return max(1, min(self.n_rows, max(_BLOCK_CELLS // self.n_features, least)))
 
     def check_columns(self, n_features: int, names: Any, owner: str) -> None:
         """Refuse input whose width or column names differ from those that a model has learnt."""

@@ -1,8 +1,10 @@
 """The errors that driftspan raises on purpose, and the checks that several parts share."""
 
+import secrets
 from importlib import import_module
 from numbers import Integral, Real
 from types import ModuleType
+from typing import Any
 
 
 class DriftspanError(Exception):
@@ -80,3 +82,12 @@ def check_choice(name: str, value: object, choices: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
     return value
+
+
+def check_seed(random_state: Any) -> int:
+    """Return the seed that a `random_state` stands for. A generator is advanced by one draw."""
+    if random_state is None:
+        return secrets.randbits(32)
+    if hasattr(random_state, "bytes"):  # NumPy's RandomState or Generator
+        return int.from_bytes(random_state.bytes(4))
+    return check_count("random_state", random_state, 0)

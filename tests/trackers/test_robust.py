@@ -243,7 +243,6 @@ def test_very_wide_rows_are_fitted_on_a_sample():
     stream.X[150, :15000] = np.nan
     tracker = ds.RobustTracker()
     result = tracker.track(stream.X)
-    assert tracker._state.scalars["subsampling"]
     assert tracker.n_components_ == 2
     assert final_error(tracker, stream) < 1.3 * 0.002 * np.sqrt(2 * 17000 / 200)
     assert np.abs(result.low_rank - stream.low_rank)[150:].mean() < 0.0005

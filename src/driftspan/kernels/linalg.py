@@ -128,3 +128,16 @@ def _rotate(matrix: Array, vectors: Array, p: np.uint64, q: np.uint64, tolerance
 def aligning_rotation(basis: Array, reference: Array) -> Array:
     """The unitary R for which R @ basis is nearest to `reference`; both have orthonormal rows."""
     return polar(reference @ basis.conj().T)
+
+
+@nonallocating
+def invert_lower(factor: Array, out: Array) -> None:
+    """out = L⁻¹, for the lower triangle L of `factor`."""
+    for row in range(len(factor)):
+        for column in range(len(factor)):
+            out[row, column] = row == column
+        for m in range(row):
+            for column in range(m + 1):
+                out[row, column] -= factor[row, m] * out[m, column]
+        for column in range(row + 1):
+            out[row, column] *= 1 / factor[row, row].real

@@ -132,7 +132,7 @@ def _next_dropped(kept: Array, start: int) -> int:
 
 
 @nonallocating
-def _median_square(values: Array) -> float:
+def median_square(values: Array) -> float:
     """The median of |z|² for noise z of unit variance."""
     return 0.693 if np.iscomplexobj(values) else 0.455
 
@@ -141,7 +141,7 @@ def _median_square(values: Array) -> float:
 def _mostly_within(values: Array, fitted: Array, level: float, kept: Array) -> bool:
     """Whether the residuals' median is no greater than that of noise of this deviation."""
     real = kept.dtype.type
-    limit, balance = real(_median_square(values) * level * level), real(0)
+    limit, balance = real(median_square(values) * level * level), real(0)
     for j in range(len(values)):
         square = abs2(values[j] - fitted[j])
         balance += real(square > limit) - real(square <= limit)
@@ -167,7 +167,7 @@ def median_level(values: Array, fitted: Array, probes: Array) -> float:
         for other in range(N_PROBES):
             n_below += probes[other] <= probes[probe]
         median = min(median, probes[probe] if 2 * n_below > count else real(np.inf))
-    return float(min(np.sqrt(median / _median_square(values)), LARGEST_VALUE / REJECTION_CUT))
+    return float(min(np.sqrt(median / median_square(values)), LARGEST_VALUE / REJECTION_CUT))
 
 
 @nonallocating

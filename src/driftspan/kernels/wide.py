@@ -4,6 +4,7 @@ Each pass takes four basis rows at a time, so that the long vector is read once 
 The short vectors may have any precision: their length says how many basis rows take part.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,17 @@ from driftspan._types import Array
 from driftspan.kernels.jit import nonallocating
 
 
-def aligned(array: Array) -> Array:
-    """A copy that starts on a cache line, so that no 512-bit load straddles two."""
-    buffer = np.empty(array.nbytes + 64, np.uint8)
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """Zeros that start on a cache line, so that no 512-bit load straddles two."""
+    n_bytes = math.prod(shape) * dtype.itemsize
+    buffer = np.zeros(n_bytes + 64, np.uint8)
     start = -buffer.ctypes.data % 64
-    copy = buffer[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    return buffer[start : start + n_bytes].view(dtype).reshape(shape)
+
+
+def aligned(array: Array) -> Array:
+    """A copy that starts on a cache line."""
+    copy = aligned_zeros(array.shape, array.dtype)
     copy[...] = array
     return copy
 
@@ -25,6 +32,12 @@ def aligned(array: Array) -> Array:
 def abs2(value: Any) -> Any:
     """Squared modulus of a real or complex number."""
     return value.real * value.real + value.imag * value.imag
+
+
+@nonallocating
+def select(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A conditional that stays free of branches, which would become slow masked stores."""
+    return if_true if condition else if_false
 
 
 @nonallocating

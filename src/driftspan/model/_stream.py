@@ -34,6 +34,7 @@ class StreamModel(OnlineModel, Generic[OutputT]):
 
     _takes_missing: ClassVar[bool] = False
     _takes_complex: ClassVar[bool] = False
+    _least_block_rows: ClassVar[int] = 1
 
     # Defaults for a model that has seen nothing. `_warmup` is None again once the state exists.
     _dtype: np.dtype | None = None
@@ -85,7 +86,7 @@ class StreamModel(OnlineModel, Generic[OutputT]):
         """Judge and learn the rows of X in turn, or none if one is refused."""
         if self._frozen and not reset:
             return self._judge(X, **context)
-        rows = X if isinstance(X, Rows) else Rows(X)
+        rows = self._rows(X)
         dtype = self._admit(rows, reset=reset)
         output: Any = self._new_output(rows.n_rows, rows.n_features, dtype, **context)
         # Checking long input as it is learnt saves a pass over memory, but needs a way back.
@@ -128,7 +129,7 @@ class StreamModel(OnlineModel, Generic[OutputT]):
 
     def _judge(self, X: Any, **context: Any) -> OutputT:
         """Judge the rows of X, and learn nothing."""
-        model, rows = self._usable(), X if isinstance(X, Rows) else Rows(X)
+        model, rows = self._usable(), self._rows(X)
         dtype = self._admit(rows)
         if not self._takes_missing:
             rows.check_finite(dtype, type(self).__name__)
@@ -136,6 +137,9 @@ class StreamModel(OnlineModel, Generic[OutputT]):
         for span, block in rows.blocks(dtype):
             model._advance(block, output[span], False)
         return output  # type: ignore[no-any-return]
+
+    def _rows(self, X: Any) -> Rows:
+        return X if isinstance(X, Rows) else Rows(X, self._least_block_rows)
 
     def _admit(self, rows: Rows, *, reset: bool = False) -> np.dtype:
         """Check the input's columns and type, changing nothing; return the type to compute in."""

@@ -8,7 +8,6 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import NotFittedError
 
 from driftspan._matrices import polar
-from driftspan._rows import Rows
 from driftspan._types import Array
 from driftspan.errors import InputError, check_count
 from driftspan.kernels.linalg import aligning_rotation
@@ -97,7 +96,7 @@ class Tracker(
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Forget everything, then learn the rows of X in order."""
-        rows = Rows(X)
+        rows = self._rows(X)
         if rows.n_rows == 0:
             raise InputError("Found 0 samples, while fit() needs at least 1.")
         self._feed(rows, reset=True, block_rows=rows.block_rows)
@@ -105,7 +104,7 @@ class Tracker(
 
     def partial_fit(self, X: Any, y: object = None) -> Self:
         """Learn the rows of X in order, keeping no results."""
-        rows = Rows(X)
+        rows = self._rows(X)
         if self._frozen:
             self._admit(rows)
         else:
@@ -126,7 +125,7 @@ class Tracker(
 
     def transform(self, X: Any) -> Array:
         """The rows' coefficients on `components_`, as robust as the tracker itself."""
-        model, rows = self._usable(), Rows(X)
+        model, rows = self._usable(), self._rows(X)
         dtype = self._admit(rows)
         if not self._takes_missing:
             rows.check_finite(dtype, type(self).__name__)

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from itertools import pairwise
+
+from driftspan._threads import side_by_side
 
 # Kernels step through a band in chunks of this many rows, and bands begin where chunks do.
 # Each cell therefore meets the same instructions, and rounds alike, at any thread count.
@@ -29,17 +29,4 @@ def on_bands(job: Callable[[int, int], object], bands: list[tuple[int, int]]) ->
     if len(bands) == 1:
         job(*bands[0])
         return
-    others = [_pool().submit(job, *band) for band in bands[1:]]
-    job(*bands[0])
-    for other in others:
-        other.result()
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_name_prefix="driftspan-video")
-
-
-if hasattr(os, "register_at_fork"):
-    # A forked child inherits the pool but not its threads.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    side_by_side(lambda band: job(*band), bands)

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftspan._matrices import double, gaussian
+from driftspan._matrices import double, gaussian, noise_edge, row_medians
+from driftspan._threads import shared_out
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel
-from driftspan.kernels.linalg import cholesky
-from driftspan.kernels.regression import LARGEST_VALUE, Fit, new_fit, robust_solve
-from driftspan.kernels.wide import abs2
-from driftspan.trackers.robust._layout import LEAST_SCALE, LEAST_STEP, N_FEATURE_ROWS
-from driftspan.trackers.robust._noise import leverage_odds, note_steps, scale_floors
-from driftspan.trackers.robust._step import FULL_WEIGHT_LEVEL, REJECTION_LEVEL
+from driftspan.kernels.regression import LARGEST_VALUE
+from driftspan.kernels.robust import new_regression, regress
+from driftspan.trackers.robust._noise import MOST_LEVERAGE, leverage_odds, note_steps, scale_floors
+from driftspan.trackers.robust._rows import FULL_WEIGHT_LEVEL, IMPLAUSIBLE, REJECTION_LEVEL
+from driftspan.trackers.robust._state import FEATURE
 
-_CHUNK = 512
+_CHUNK, _LEAST_SAMPLED = 1024, 256
 _MOST_SAMPLED = 8192
 _MOST_SWEEPS = 30
 _SPARE = 2
@@ -35,63 +35,55 @@ class BatchFit(NamedTuple):
     evidence: Array  # per feature: the cells that its loadings rest on
     covariance: Array  # of the coefficients
     n_rows: float  # accepted rows
-    features: Array  # the feature table, with the quantisation and floors filled in
 
-
-def noise_edge(n_features: float, n_rows: float) -> float:
-    """The largest eigenvalue of the sample covariance of unit noise (Marchenko and Pastur)."""
-    return float((1 + np.sqrt(n_features / n_rows)) ** 2)
+    def least_scale(self, dtype: np.dtype) -> Array:
+        """A floor for each scale. A column of zeros has no unit of its own to take one from."""
+        known = self.scale > 0
+        typical = np.median(self.scale[known]) if known.any() and not known.all() else 1e-12
+        least = 1e-7 * np.where(known, self.scale, typical)
+        return np.asarray(np.maximum(least, np.sqrt(np.finfo(dtype).tiny)), float)
 
 
 def fit_batch(rows: Array, rank: int | None, center: bool, rng: np.random.Generator) -> BatchFit:
     """Fit rows that may have outlying rows, outlying cells and gaps. `rank=None` chooses it."""
     rows = _without_stalls(rows)
     n_features = rows.shape[1]
-    features = np.zeros((N_FEATURE_ROWS, n_features), np.finfo(rows.dtype).dtype)
-    features[LEAST_STEP] = np.inf
-    note_steps(rows, 0, len(rows), features)
-
-    n_sampled = min(n_features, max(_CHUNK, min(n_features // 16, _MOST_SAMPLED)))
+    n_sampled = min(
+        n_features, max(_LEAST_SAMPLED, 6 * (rank or 0), min(n_features // 32, _MOST_SAMPLED))
+    )
     sample = np.sort(rng.choice(n_features, n_sampled, replace=False))
-    columns = _Columns(rows[:, sample], features[:, sample], center)
+    columns = _Columns(rows[:, sample], center)
     coefficients, weights = _alternate(columns, rank, rng)
 
-    parts = []
-    for start in range(0, n_features, _CHUNK):
-        if n_features > _CHUNK:
-            chunk = slice(start, start + _CHUNK)
-            columns = _Columns(rows[:, chunk], features[:, chunk], center)
-            columns.regress_on(coefficients, weights, annealing=0.0)
-        parts.append(columns.in_data_units())
+    def fit_columns(start: int) -> tuple[Array, Array, Array, Array]:
+        chunk = _Columns(rows[:, start : start + _CHUNK], center)
+        chunk.regress_on(coefficients, weights, annealing=0.0)
+        return chunk.in_data_units()
+
+    if n_sampled == n_features:
+        parts = [columns.in_data_units()]
+    else:
+        parts = shared_out(fit_columns, range(0, n_features, _CHUNK), rows.size)
     mean, loadings, scale, evidence = (np.concatenate(p, axis=-1) for p in zip(*parts, strict=True))
 
-    # A column of zeros has no unit of its own to take a floor from.
-    typical = np.median(scale[scale > 0]) if (scale > 0).any() else 1e-12
-    features[LEAST_SCALE] = 1e-7 * np.where(scale > 0, scale, typical)
-    unseen = np.isnan(scale)
-    scale = np.where(unseen, 0, np.maximum(scale, features[LEAST_SCALE]))
     accepted = coefficients[weights > 0]
     n_rows = max(len(accepted), 1)
     covariance = accepted.T @ accepted.conj() / n_rows
-    return BatchFit(mean, loadings, scale, evidence, covariance, n_rows, features)
+    fit = BatchFit(mean, loadings, np.nan_to_num(scale), evidence, covariance, n_rows)
+    return fit._replace(scale=np.nan_to_num(np.maximum(scale, fit.least_scale(rows.dtype))))
 
 
 def _without_stalls(rows: Array) -> Array:
     """Keep one row of each run of three or more equal ones, and none that are empty."""
     fresh = np.ones(len(rows) + 2, bool)
-    fresh[1:-2] = ((rows[1:] != rows[:-1]) & (rows[1:] == rows[1:])).any(axis=1)
+    for part in rows[:, :_LEAST_SAMPLED], rows:  # The first columns usually settle it.
+        fresh[1:-2] = ((part[1:] != part[:-1]) & (part[1:] == part[1:])).any(axis=1)
+        if fresh.all() and np.isfinite(part).any(axis=1).all():
+            return rows
     stalled = ~fresh[:-2] & (~fresh[1:-1] | ~np.roll(fresh, 1)[:-2])
     stalled |= np.roll(stalled, -1) & (np.count_nonzero(~stalled) > len(rows) // 2)
     wanted = ~stalled & np.isfinite(rows).any(axis=1)
     return rows if wanted.all() or not wanted.any() else rows[wanted]
-
-
-def row_medians(values: Array) -> Array:
-    """Each row's median, ignoring NaN; several times faster than `np.nanmedian`."""
-    ordered, counts = np.sort(values, axis=1), np.count_nonzero(values == values, axis=1)
-    rows = np.arange(len(values))
-    middle: Array = ordered[rows, (counts - 1) // 2] / 2 + ordered[rows, counts // 2] / 2
-    return middle
 
 
 def row_centres(values: Array) -> Array:
@@ -106,7 +98,7 @@ def row_centres(values: Array) -> Array:
 class _Columns:
     """Standardised columns, stored as rows, and their current fit."""
 
-    def __init__(self, rows: Array, features: Array, center: bool) -> None:
+    def __init__(self, rows: Array, center: bool) -> None:
         values = np.array(rows.T, order="C")
         values[np.isinf(values)] = np.nan
         self.center = center
@@ -120,15 +112,14 @@ class _Columns:
         self.unseen = n_observed < min(3, values.shape[1] // 4 + 1)
         self.varies = (spread > 0) & ~self.unseen
         spread[self.unseen] = 0
-        self.floor = np.empty_like(spread)
-        scale_floors(np.ascontiguousarray(features), self.median, spread, self.floor)
+        self.floor = _floors(np.ascontiguousarray(rows), self.median, spread)
         self.unit = np.where(self.varies, np.maximum(spread, self.floor), 1)
         with np.errstate(over="ignore", invalid="ignore"):
             values /= self.unit[:, None]
             sizes /= self.unit[:, None]
         values[sizes > LARGEST_VALUE] = np.nan
         self.values = values
-        self.kept = (sizes < 5).astype(spread.dtype)
+        self.kept = sizes < IMPLAUSIBLE
         self.scale = np.ones(len(values))
         self.loadings = np.zeros((len(values), int(center)), double(values.dtype))
         self.evidence = np.zeros(len(values))
@@ -144,9 +135,9 @@ class _Columns:
         """Refit the loadings and scales. A scale can fall to `annealing` times its old value."""
         design = np.column_stack([coefficients, np.ones((len(weights), int(self.center)))]).T
         size = len(design)
-        used = np.where(weights > 0, weights, np.nan).astype(self.kept.dtype)
+        used = np.where(weights > 0, weights, np.nan).astype(self.floor.dtype)
         floor = self.floor / self.unit
-        kept = self.kept * (weights > 0)
+        kept = self.kept & (weights > 0)
         noise = np.maximum(annealing * self.scale, floor)
         self.loadings, squares, _ = _solve(design * weights, self.values * used, noise, kept)
         self.evidence = kept.sum(axis=1, dtype=float)
@@ -168,11 +159,11 @@ class _Columns:
             gram = basis.conj().T @ basis
             gram.flat[:: rank + 1] += 1e-14 * gram.trace() + 1e-30
             leverage = (basis @ np.linalg.inv(gram) * basis.conj()).real.sum(axis=1)
-            growth = np.maximum(leverage_odds(leverage, rank, n_active), 1)
+            growth = np.maximum(leverage_odds(leverage, rank / n_active), 1)
             if attempt == 0:
                 growth /= np.maximum(1 - leverage, 0.3)
             self.scale = np.maximum(self.scale, np.minimum(self.scale * np.sqrt(growth), 1))
-            if leverage.max() < 0.6 or growth.max() < 1.1:
+            if leverage.max() < MOST_LEVERAGE or growth.max() < 1.1:
                 return
 
     def regress_rows(self, rank: int) -> tuple[Array, Array, Array]:
@@ -181,15 +172,16 @@ class _Columns:
         offset = self.loadings[:, rank:] if self.center else 0
         values = np.array(((self.values - offset) * inverse).T, self.values.dtype, order="C")
         basis = (self.loadings[:, :rank] / self.scale[:, None]).T
-        kept = np.ascontiguousarray(self.kept.T * self.varies)
+        kept = np.ascontiguousarray(self.kept.T & self.varies)
         coefficients, squares, fitted = _solve(basis, values, np.ones(len(values)), kept)
         self.kept = np.ascontiguousarray(kept.T)
         freedom = kept.sum(axis=1) - rank
         levels = np.sqrt(squares / np.maximum(freedom, 1))
         levels /= max(np.sort(levels)[len(levels) // 3], 1)
-        weights = FULL_WEIGHT_LEVEL / np.maximum(levels, FULL_WEIGHT_LEVEL)
+        # Steeper than least squares would have it: the scales must shed the noisy rows.
+        weights = (FULL_WEIGHT_LEVEL / np.maximum(levels, FULL_WEIGHT_LEVEL)) ** 2
         weights[(levels > REJECTION_LEVEL) | (freedom < min(1, freedom.mean()))] = 0
-        return coefficients, weights, np.where(kept > 0, values - fitted, 0)
+        return coefficients, weights, np.where(kept, values - fitted, 0)
 
     def in_data_units(self) -> tuple[Array, Array, Array, Array]:
         """Mean, loadings, scale (NaN if never observed) and evidence."""
@@ -215,8 +207,7 @@ def _alternate(
         # Until the scales settle, the residuals' patterns are the fit's own errors.
         if found < most and (settled or (is_late and found < least)):
             gram, edge = _residual_gram(residuals, weights, n_active - found, found)
-            # Cholesky's test for an eigenvalue above the edge costs a tenth of finding them all.
-            if found < least or not cholesky(edge * np.eye(n_rows) - gram):
+            if found < least or not _is_below(gram, edge):
                 powers, patterns = np.linalg.eigh(gram)
                 n_clear = min(int(np.count_nonzero(powers > edge)), most - found)
                 wanted = max(least - found if is_late or not n_clear else n_clear, 0)
@@ -248,6 +239,25 @@ def _residual_gram(residuals: Array, weights: Array, n_free: int, rank: int) -> 
     # Residuals far below the scales' floors are rounding errors, whatever pattern they have.
     power = max(float(gram.trace().real) / max(n_free, 1), 0.05 * n_good)
     return gram, 1.15 * noise_edge(max(n_free, 1), n_good) * power
+
+
+def _is_below(gram: Array, edge: float) -> bool:
+    """Whether all eigenvalues are; Cholesky's test costs a tenth of finding them."""
+    try:
+        np.linalg.cholesky(edge * np.eye(len(gram)) - gram)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _floors(rows: Array, median: Array, spread: Array) -> Array:
+    """Each column's least believable noise."""
+    features = np.zeros((len(FEATURE), len(spread)), spread.dtype)
+    features[FEATURE.scale], features[FEATURE.variance] = spread, 1
+    features[FEATURE.least_step], floors = np.inf, np.empty_like(spread)
+    note_steps(rows, 0, len(rows), 0, features)
+    scale_floors(features, median, floors)
+    return floors
 
 
 def _orthonormalised(coefficients: Array, weights: Array, center: bool) -> Array:
@@ -283,38 +293,39 @@ def _pruned(
 
 
 def _solve(basis: Array, samples: Array, noise: Array, kept: Array) -> tuple[Array, Array, Array]:
-    """Robust coefficients, kept squared residuals and fitted values of each sample."""
-    basis = np.ascontiguousarray(basis, samples.dtype)
-    wide = basis.astype(double(basis.dtype))
-    gram = wide.conj() @ wide.T
-    ridge = np.diag(np.finfo(basis.dtype).eps * gram.diagonal())
+    """Robust coefficients, kept squared residuals and fitted values of each sample.
+
+    `kept` marks the cells to start from, and then those that were used.
+    """
+    basis = basis.astype(double(samples.dtype))
+    gram = basis.conj() @ basis.T
+    ridge = 30 * np.finfo(float).eps * gram.diagonal().real + 1e-200
+    inverse = np.linalg.inv(np.linalg.cholesky(gram + np.diag(ridge)))
+    normalised = np.ascontiguousarray(inverse.conj() @ basis, samples.dtype)
+    prior = (inverse * ridge) @ inverse.conj().T + np.finfo(samples.dtype).eps * np.eye(len(gram))
     coefficients = np.empty((len(samples), len(basis)), gram.dtype)
     squares, fitted = np.empty(len(samples)), np.empty_like(samples)
-    fit = new_fit(len(basis), basis.shape[1], basis.dtype)
-    _solve_each(basis, gram, ridge, samples, noise, kept, fit, coefficients, squares, fitted)
-    return coefficients, squares, fitted
+    _solve_each(normalised, prior, samples, noise, kept, coefficients, squares, fitted)
+    return coefficients @ inverse.conj(), squares, fitted
 
 
 @kernel
 def _solve_each(
     basis: Array,
-    gram: Array,
-    ridge: Array,
+    prior: Array,
     samples: Array,
     noise: Array,
     kept: Array,
-    scratch: Fit,
     coefficients: Array,
     squares: Array,
     fitted: Array,
 ) -> None:
+    fit, n_cells = new_regression(basis, prior), samples.shape[1]
     for i in range(len(samples)):
-        fit = Fit(
-            coefficients[i], fitted[i], kept[i], scratch.normal, scratch.masked, scratch.probes
-        )
-        robust_solve(basis, gram, ridge, samples[i], noise[i], fit)
-        total = 0.0
-        for j in range(samples.shape[1]):
-            square = abs2(samples[i, j] - fitted[i, j])
-            total += square if kept[i, j] != 0 else 0
-        squares[i] = total
+        for j in range(n_cells):
+            fit.values[j], fit.dropped[j] = samples[i, j], not kept[i, j]
+        squares[i] = regress(basis, prior, noise[i], fit)[2]
+        for j in range(n_cells):
+            fitted[i, j], kept[i, j] = fit.fitted[j], not fit.dropped[j]
+        for k in range(len(basis)):
+            coefficients[i, k] = fit.coefficients[k]

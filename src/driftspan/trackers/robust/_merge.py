@@ -32,9 +32,8 @@ def merge_fits(fits: Sequence[BatchFit]) -> BatchFit:
     _, sizes, directions = np.linalg.svd(whitened, full_matrices=False)
     rank = sorted(len(fit.loadings) for fit in fits)[len(fits) // 2]
 
-    features = fits[-1].features.copy()
     loadings, covariance = directions[:rank] * scale, np.diag(sizes[:rank] ** 2)
-    return BatchFit(mean, loadings, scale, evidence.sum(axis=0), covariance, n_rows, features)
+    return BatchFit(mean, loadings, scale, evidence.sum(axis=0), covariance, n_rows)
 
 
 def _agreeing(fits: Sequence[BatchFit]) -> list[BatchFit]:

@@ -5,113 +5,111 @@ from typing import Any
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import kernel
-from driftspan.kernels.running import step_quantile
-from driftspan.trackers.robust._layout import (
-    EVIDENCE,
-    GAINED,
-    HIGH_SCALE,
-    LEAST_SCALE,
-    LEAST_STEP,
-    LEVERAGE,
-    MOVES,
-    REFUSED,
-    SCALE,
-    SCALE_EVIDENCE,
-    SQUARES,
-    STREAK,
-    TIES,
-    VARIANCE,
-)
+from driftspan.kernels.jit import kernel, nonallocating
+from driftspan.trackers.robust._rows import COMMON_CHANGE_ROWS, LONE_CHANGE_ROWS
+from driftspan.trackers.robust._state import FEATURE, READING, RowState
 
 _LONGEST_SCALE_MEMORY = 1000.0
-# A feature that is rejected on this many rows running has changed for good.
-_LONGEST_STREAK = 100
+# Fewer changes than this say nothing about a reading's resolution.
 _LEAST_MOVES = 4
-# A sensor that is calm at night is as noisy by day as ever. So its scale stays above a share of
-# its own upper quantile, which moves by at most this much of itself per row.
-_CALM, _HIGH_QUANTILE, _HIGH_RATE = 0.5, 0.95, 0.02
+# Above about this leverage a feature could capture a direction, and claim to have no noise.
+MOST_LEVERAGE = 0.6
 
 
-@kernel
-def note_steps(rows: Array, first: int, stop: int, features: Array) -> None:
-    """Look for quantisation in consecutive readings; `rows` is indexed as a ring."""
-    real = features.dtype.type
+@nonallocating
+def note_steps(rows: Array, first: int, stop: int, column: int, features: Array) -> None:
+    """Look for quantisation in consecutive readings, from `column` on; `rows` is a ring."""
+    real, least = features.dtype.type, features[FEATURE.least_step]
+    n_moves, n_ties = features[FEATURE.n_moves], features[FEATURE.n_ties]
     for row in range(first + 1, stop):
-        before, after = (row - 1) % len(rows), row % len(rows)
-        for j in range(rows.shape[1]):
-            difference = rows[after, j] - rows[before, j]
+        before, after = rows[(row - 1) % len(rows), column:], rows[row % len(rows), column:]
+        for j in range(min(len(least), len(after))):
+            difference = after[j] - before[j]
             step = max(abs(difference.real), abs(difference.imag))
-            least = features[LEAST_STEP, j]
-            features[LEAST_STEP, j] = step if (step > 0) & (step < least) else least
-            features[MOVES, j] += real(1) if (step > 0) & (step < np.inf) else real(0)
-            features[TIES, j] += real(1) if step == 0 else real(0)
+            least[j] = step if (step > 0) & (step < least[j]) else least[j]
+            n_moves[j] += real(1) if (step > 0) & (step < np.inf) else real(0)
+            n_ties[j] += real(1) if step == 0 else real(0)
 
 
-@kernel
-def scale_floors(features: Array, mean: Array, spread: Array, out: Array) -> None:
+@nonallocating
+def scale_floors(features: Array, mean: Array, out: Array) -> None:
     """The least believable noise: that of the arithmetic, or of a quantised reading."""
     precision = np.finfo(features.dtype).eps
     for j in range(len(out)):
+        spread = features[FEATURE.scale, j] * np.sqrt(features[FEATURE.variance, j])
         size = abs(mean[j].real) + abs(mean[j].imag)
-        floor = 2 * precision * size + max(100 * precision, 1e-7) * spread[j]
-        quantised = (features[TIES, j] > 0) & (features[MOVES, j] >= _LEAST_MOVES)
-        rounding = features[LEAST_STEP, j] / np.sqrt(12) if quantised else 0.0
-        out[j] = max(floor, rounding, features[LEAST_SCALE, j], _CALM * features[HIGH_SCALE, j])
+        floor = 2 * precision * size + max(100 * precision, 1e-7) * spread
+        quantised = (features[FEATURE.n_ties, j] > 0) & (
+            features[FEATURE.n_moves, j] >= _LEAST_MOVES
+        )
+        rounding = features[FEATURE.least_step, j] / np.sqrt(12) if quantised else 0.0
+        out[j] = max(floor, rounding, features[FEATURE.least_scale, j])
 
 
 @kernel
-def leverage_odds(leverage: Any, rank: int, n_features: int) -> Any:
+def leverage_odds(leverage: Any, share: float) -> Any:
     """By what factor a feature's noise variance must grow for its leverage to be acceptable.
 
-    Left alone, a feature can capture a direction, fit itself exactly and claim to have no noise.
+    `share` is the rank over the width, which is the average leverage.
     """
-    cap = 0.6 + 0.399 * rank / n_features
+    cap = MOST_LEVERAGE + (0.999 - MOST_LEVERAGE) * share
     return leverage * (1 - cap) / (cap * np.maximum(1 - leverage, 1e-3))
 
 
-@kernel
-def revise_scales(
-    features: Array, mean: Array, latest: Array, rank: int, center: bool, changes: Array
-) -> None:
-    """Fold a block's residuals into the scales; `changes` gets old scale over new."""
-    n_features = len(changes)
-    for j in range(n_features):
-        changes[j] = features[SCALE, j] * np.sqrt(features[VARIANCE, j])
-    scale_floors(features, mean, changes, changes)
-    for j in range(n_features):
-        old, gained, evidence = features[SCALE, j], features[GAINED, j], features[SCALE_EVIDENCE, j]
-        leverage = features[LEVERAGE, j]
-        squares = features[SQUARES, j] * (1 - rank / n_features) / max(1 - leverage, 0.05)
-        ratio = (evidence + squares + 1e-3) / (evidence + gained + 1e-3)
-        if leverage > 0.6:
-            odds = leverage_odds(leverage * 1.0, rank, n_features)
-            ratio = max(ratio, min(np.sqrt(odds), max(features[VARIANCE, j] / 4, 1.0)))
+@nonallocating
+def revise_scales(state: RowState, tile: int, out: Array) -> None:
+    """Fold a block's residuals into the scales; `out` gets the new ones."""
+    features, n_features = state.features[tile], state.window.shape[1]
+    scale, evidence = features[FEATURE.scale], features[FEATURE.scale_evidence]
+    n_kept, squares = features[FEATURE.n_kept], features[FEATURE.squares]
+    leave_out, variance = features[FEATURE.leave_out], features[FEATURE.variance]
+    share = state.basis.shape[1] / n_features
+    # Each row's squares were inflated for the average leverage; this feature's own replaces it.
+    free = max(1 - state.scalars[0].n_parameters / n_features, 0.0)
+    largest = 1e-3 * np.finfo(features.dtype).max
+    scale_floors(features, state.mean[tile], out)
+    for j in range(len(out)):
+        total = evidence[j] + n_kept[j] + 1e-3
+        ratio = (evidence[j] + squares[j] * free * leave_out[j] + 1e-3) / total
+        odds = leverage_odds(1 - 1 / leave_out[j], share)
+        ratio = max(ratio, min(np.sqrt(odds), max(variance[j] / 4, 1.0))) if odds > 1 else ratio
+        new = max(scale[j] * np.sqrt(ratio), out[j])
+        out[j] = new if (scale[j] > 0) & (new < largest) else scale[j]
+    for j in range(len(out)):
+        growth = (out[j] / scale[j]) ** 2 if scale[j] > 0 else 1.0
+        # Rows learnt under more noise count for less, and a scale that keeps falling also sheds
+        # its own past. So both land quickly on noise-free data.
+        features[FEATURE.evidence, j] *= min(growth, 2.0)
+        total = (evidence[j] + n_kept[j]) * min(growth * growth, 1.0)
+        evidence[j] = min(max(total, 2.0), _LONGEST_SCALE_MEMORY)
 
-        mostly_refused = features[REFUSED, j] > gained
-        streak = features[STREAK, j] + features[REFUSED, j]
-        features[STREAK, j] = streak if mostly_refused or gained == 0 else 0
-        if features[STREAK, j] >= _LONGEST_STREAK or old == 0:
-            distance = abs(latest[j] - mean[j])
-            if old == 0 and distance < np.inf:
-                mean[j] = latest[j] * center
-                old = distance if distance > 0 else features[LEAST_SCALE, j]
-            elif old > 0:
-                ratio = max(4.0, (0.5 * distance / old) ** 2) if distance < np.inf else 4.0
-            evidence = gained = 0
 
-        new = max(old * np.sqrt(ratio), changes[j]) if old > 0 else 0.0
-        new = new if new < 1e-3 * np.finfo(features.dtype).max else old
-        growth = (new / old) ** 2 if old > 0 else 1.0
-        features[SCALE, j], changes[j] = new, 1 / np.sqrt(growth)
-        high = features[HIGH_SCALE, j] or 0.01 * new
-        step = _HIGH_RATE * (features[GAINED, j] + features[REFUSED, j]) * high
-        features[HIGH_SCALE, j] = min(
-            step_quantile(high, new, _HIGH_QUANTILE, step), max(high, new)
-        )
-        # Rows learnt under other noise count by their precision. A scale that keeps falling
-        # also sheds its own past, so that it lands quickly.
-        features[EVIDENCE, j] = min(features[EVIDENCE, j] * growth, 1e15)
-        kept_evidence = (evidence + gained) * min(growth * growth, 1.0)
-        features[SCALE_EVIDENCE, j] = min(max(kept_evidence, 2.0), _LONGEST_SCALE_MEMORY)
-        features[GAINED, j] = features[SQUARES, j] = features[REFUSED, j] = 0
+@nonallocating
+def accept_changes(state: RowState, tile: int, is_common: bool, shift: Array, scale: Array) -> None:
+    """Let features that have appeared, or have been rejected for long, start from their readings.
+
+    `shift` is the mean's step in old deviations, and `scale` holds the new scales.
+    """
+    features, readings, scalars = state.features[tile], state.readings[tile], state.scalars[0]
+    latest = state.window[(scalars.n_stored - 1) % len(state.window), tile * len(scale) :]
+    is_row_sound = state.weights[scalars.block_rows - 1] > 0
+    patience = COMMON_CHANGE_ROWS if is_common else LONE_CHANGE_ROWS
+    for j in range(min(len(scale), len(latest))):
+        old, is_steady = features[FEATURE.scale, j], features[FEATURE.n_steady, j] >= patience
+        if old == 0:
+            if not abs(latest[j]) < np.inf:
+                continue
+            state.mean[tile, j] = latest[j] * scalars.center
+            scale[j] = abs(latest[j]) or features[FEATURE.least_scale, j]
+        elif is_steady or (features[FEATURE.n_rejected, j] >= LONE_CHANGE_ROWS and is_row_sound):
+            error = readings[READING.residual, j]
+            if not abs(error) * old < 1e-3 * np.finfo(features.dtype).max:
+                continue
+            scale[j] = old * max(2.0, 0.5 * abs(error))
+            if is_steady:
+                shift[j] += error * scalars.center
+        else:
+            continue
+        features[FEATURE.evidence, j] = min(features[FEATURE.evidence, j], COMMON_CHANGE_ROWS)
+        features[FEATURE.scale_evidence, j] = 2
+        features[FEATURE.n_steady, j] = features[FEATURE.n_rejected, j] = 0

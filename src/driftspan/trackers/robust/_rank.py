@@ -1,66 +1,70 @@
-"""Whether RobustTracker's rank is due to grow or shrink."""
+"""Whether the rank is due to grow or shrink."""
 
 import numpy as np
 
 from driftspan.kernels.jit import kernel
-from driftspan.kernels.linalg import cholesky, copy_into
+from driftspan.kernels.linalg import cholesky
 from driftspan.kernels.wide import abs2
-from driftspan.trackers.robust._layout import (
-    DIRECTION,
+from driftspan.trackers.robust._rows import ALARMING_CUSUM
+from driftspan.trackers.robust._state import (
     GROW,
     NOTHING,
-    PULL,
-    RECENT,
     SHRINK,
-    RobustState,
+    BlockState,
+    RowState,
 )
 
 _STEADY_LEAK_ROWS = 200
+# A direction joins above the first of these multiples of the noise's variance, and leaves under the
+# second. It also fits its own features' noise once it has joined, so the second can be the larger.
+_JOINING_STRENGTH, _LEAVING_STRENGTH = 1.7, 2.0
+# A direction with this share of its weight on one feature is that feature's noise.
+_LONE_FEATURE = 0.7
 
 
 @kernel
-def review_rank(state: RobustState) -> int:
-    clock, scout = state.scalars[0], state.scout
-    rank, n_features = len(state.basis) - 1, scout.shape[1]
-    # A basis learnt from few rows leaks signal into the residuals. With a short memory the leak
-    # turns too fast for the scout to follow.
-    leak = n_features / max(clock.memory, _STEADY_LEAK_ROWS)
+def review_rank(rows: RowState, block: BlockState) -> int:
+    """Whether the candidate direction should join the basis, or a faded one leave it.
 
-    if clock.scout_rows >= clock.rank_patience:
-        least_noise = 0.1 * clock.scout_rows
-        strength = clock.scout_power / max(clock.scout_noise, least_noise)
+    The candidate's power is measured on rows that it has not learnt from, so noise gives 1.
+    """
+    scalars, rank, n_features = rows.scalars[0], rows.basis.shape[1], rows.window.shape[1]
+    if not scalars.chooses_rank:
+        return NOTHING
+    # A basis learnt from few rows leaks signal into the residuals. With a short memory the leak
+    # turns too fast for the candidate to follow.
+    leak = n_features / max(scalars.memory, _STEADY_LEAK_ROWS)
+
+    if scalars.candidate_rows >= scalars.rank_patience:
+        noise = max(scalars.candidate_noise, 0.1 * scalars.candidate_rows)
+        strength = scalars.candidate_strength = scalars.candidate_power / noise
+        scalars.candidate_rows = scalars.candidate_power = scalars.candidate_noise = 0
+        candidate, iterate = block.candidate.ravel(), block.next_candidate.ravel()
         squares = peak = 0.0
-        for j in range(n_features):
-            squares += abs2(scout[PULL, j] * 1.0)
-            peak = max(peak, abs2(scout[PULL, j] * 1.0))
-        if 0 < squares < np.inf:
-            for j in range(n_features):
-                scout[DIRECTION, j] = scout[PULL, j] * (1 / np.sqrt(squares))
-                scout[PULL, j] *= 0.5
-        clock.scout_rows, clock.scout_power, clock.scout_noise = 0, 0.0, 0.0
-        # A direction that is one feature alone is that feature's noise.
-        if strength > 3 + 3 * leak and peak < 0.7 * squares and clock.suspicion < 12:
-            clock.scout_power = strength
+        for j in range(len(iterate)):
+            squares += abs2(iterate[j] * 1.0)
+            peak = max(peak, abs2(iterate[j] * 1.0))
+        for j in range(len(iterate) if 0 < squares < np.inf else 0):
+            candidate[j] = iterate[j] * (1 / np.sqrt(squares))
+            iterate[j] *= 0.5
+        if (
+            strength > _JOINING_STRENGTH + 2 * leak
+            and peak < _LONE_FEATURE * squares
+            and scalars.cusum < ALARMING_CUSUM
+        ):
             return GROW
 
-    if clock.recent_rows >= 2 * clock.rank_patience + 8 * rank:
+    if scalars.recent_rows >= 2 * scalars.rank_patience + 8 * rank:
         # The last row, the mean's, makes this a test of the variance about the recent average.
-        size = rank + clock.center
-        excess = np.empty((size, size), state.matrices.dtype)
-        copy_into(state.matrices[RECENT], excess)
-        clock.recent_noise *= 2 + np.sqrt(leak)
+        excess = block.recent.copy()
+        scalars.recent_noise *= _LEAVING_STRENGTH + np.sqrt(leak)
         for k in range(rank):
-            excess[k, k] -= clock.recent_noise
+            excess[k, k] -= scalars.recent_noise
+        excess[rank, rank] += not scalars.center
         if rank > 1 and not cholesky(excess):
             return SHRINK
-        forget_recent(state)
+        for k in range(rank + 1):
+            for m in range(rank + 1):
+                block.recent[k, m] = 0
+        scalars.recent_rows = scalars.recent_noise = 0
     return NOTHING
-
-
-@kernel
-def forget_recent(state: RobustState) -> None:
-    """Begin a new span of rows for the next review of the rank."""
-    for k in range(len(state.basis)):
-        for m in range(len(state.basis)):
-            state.matrices[RECENT, k, m] = 0
-    state.scalars[0].recent_rows = state.scalars[0].recent_noise = 0

@@ -11,30 +11,33 @@ from driftspan.errors import InputError, check_count, check_number
 from driftspan.state import storable
 from driftspan.trackers._base import Tracker
 from driftspan.trackers._result import CHANGED, RANK
-from driftspan.trackers.robust import _revision
-from driftspan.trackers.robust._layout import (
-    GROW,
-    NOTHING,
-    RESTART,
-    SCALE,
-    SHRINK,
-    UPKEEP,
-    RobustState,
-)
+from driftspan.trackers.robust import _assembly, _block, _revision, _rows, _wide
+from driftspan.trackers.robust._batch import BatchFit, fit_batch
 from driftspan.trackers.robust._merge import merge_fits
-from driftspan.trackers.robust._step import step_rows
-from driftspan.trackers.robust._upkeep import upkeep
+from driftspan.trackers.robust._state import (
+    FEATURE,
+    GROW,
+    MATRIX,
+    NOTHING,
+    READING,
+    RESTART,
+    SHRINK,
+    RobustState,
+    tiled,
+)
 
-_REVISIONS = {RESTART: _revision.restart, GROW: _revision.grow, SHRINK: _revision.shrink}
+_RANK_CHANGES = {GROW: _revision.grow, SHRINK: _revision.shrink}
 
 
 @storable("trackers.RobustTracker")
 class RobustTracker(Tracker):
     """Track a subspace through outlying cells, outlying rows, gaps, drift and jumps, untuned.
 
-    Each row is regressed robustly on the basis, in units of each feature's own noise, and then
-    learnt by recursive least squares. Time per row and memory are O(n_features × rank), plus a
-    window of the latest 64 rows (6 per component, if that is more), which is also the warm-up.
+    Each row is regressed robustly on the basis, in units of each feature's own noise, and blocks
+    of rows are learnt by recursive least squares. Where the stream is smooth in time, gaps are
+    filled and cells are judged from each feature's own past as well. Time per row and memory are
+    O(n_features × rank), plus a window of the latest 64 rows (6 per component, if that is more),
+    which is also the warm-up. For a table whose rows have no order, use `RobustPCA`.
 
     Parameters
     ----------
@@ -58,7 +61,9 @@ class RobustTracker(Tracker):
     Notes
     -----
     `distance_off` is in noise deviations, and `score` is the root mean square of both distances
-    per observed cell: about 1 for an ordinary row. See `Tracker` for the methods.
+    per observed cell: about 1 for an ordinary row. From 100 on, all three grow only with their
+    logarithm. Rows of 16,384 features or more use as many threads as NumPy's BLAS may.
+    See `Tracker` for the methods.
 
     Examples
     --------
@@ -75,11 +80,18 @@ class RobustTracker(Tracker):
     _takes_missing = True
     _takes_complex = True
     _can_skip_cells = True
+    _least_block_rows = 64  # Each tile of a very wide stream then serves many rows from the cache.
+    _layout = (2, FEATURE, READING, MATRIX)
+    _transient = ("_caught_up", "_samples")
     _summary_shapes: ClassVar[dict[str, str]] = Tracker._summary_shapes | {
         "noise_scale": "n_features",
         "evidence": "n_features",
+        "smoothness": "n_features",
         "latest_rows": "window n_features",
     }
+
+    _caught_up: RobustState | None = None
+    _samples: tuple[tuple[RobustState, _wide.Sample], ...] = ()
 
     def __init__(
         self,
@@ -96,11 +108,15 @@ class RobustTracker(Tracker):
 
     @property
     def noise_scale_(self) -> Array:
-        return np.array(self._usable()._state.features[SCALE])
+        return _assembly.feature_row(self._usable()._current().rows, FEATURE.scale).copy()
 
     @property
     def memory_(self) -> float:
-        return float(self._usable()._state.scalars["memory"][0])
+        return float(self._usable()._current().rows.scalars["memory"][0])
+
+    @property
+    def n_components_(self) -> int:
+        return int(self._usable()._state.rows.basis.shape[1])
 
     @classmethod
     def merge(cls, trackers: Iterable[Self]) -> Self:
@@ -117,9 +133,11 @@ class RobustTracker(Tracker):
         if len(layouts) != 1:
             raise InputError("Expected one or more trackers with the same columns and data type.")
         merged = copy.deepcopy(shards[-1])
-        fit = merge_fits([_revision.as_batch(shard._state) for shard in shards])
-        state = merged._state
-        merged._state = _revision.from_batch(fit, state.window, state.scalars, merged._generator(0))
+        fit = merge_fits([_assembly.to_fit(shard._current().rows) for shard in shards])
+        rows = merged._state.rows
+        merged._adopt(
+            _assembly.from_fit(fit, rows.window, rows.scalars, merged._generator(0), rows)
+        )
         merged.n_samples_seen_ = sum(shard.n_samples_seen_ for shard in shards)
         return merged
 
@@ -137,58 +155,108 @@ class RobustTracker(Tracker):
         return max(64, 6 * (self.n_components or 0))
 
     def _start(self, rows: Array) -> RobustState:
-        return _revision.start(
-            rows,
-            self._warmup_rows(rows.shape[1]),
-            self.n_components,
-            self.half_life,
-            bool(self.center),
-            self._generator(0),
-        )
+        rng = self._generator(0)
+        return self._state_of(fit_batch(rows, self.n_components, bool(self.center), rng), rows, rng)
+
+    def _state_of(self, fit: BatchFit, rows: Array, rng: np.random.Generator) -> RobustState:
+        length = self._warmup_rows(rows.shape[1])
+        window = rows = np.ascontiguousarray(rows[-length:], self._dtype)
+        if len(rows) < length:  # Otherwise the warm-up's own memory becomes the window.
+            window = np.vstack(
+                [rows, np.full((length - len(rows), rows.shape[1]), np.nan, rows.dtype)]
+            )
+        scalars = _assembly.new_scalars(self.n_components, self.half_life, self.center, len(rows))
+        return _assembly.from_fit(fit, window, scalars, rng)
+
+    def _end_warmup(self, rows: Array) -> None:
+        self._caught_up, self._samples = None, ()
+        super()._end_warmup(rows)
 
     def _step(self, X: Array, low_rank: Array, sparse: Array, stats: Array, learn: bool) -> None:
-        while True:
-            done, act = step_rows(self._state, X, low_rank, sparse, stats, learn)
-            if act == UPKEEP:
-                act = upkeep(self._state)
-            if act != NOTHING:
-                rng = self._generator(int(self._state.scalars["stored"][0]))
-                if revised := _REVISIONS[act](self._state, rng):
-                    self._state = revised
-                    stats[done - 1, RANK], stats[done - 1, CHANGED] = len(revised.basis) - 1, 1
-            if done == len(X):
-                return
-            X, low_rank, sparse, stats = X[done:], low_rank[done:], sparse[done:], stats[done:]
+        if learn:
+            self._caught_up = None
+        done = 0
+        while done < len(X):
+            state = self._state if learn else self._current()
+            arguments = X, low_rank, sparse, stats, done, learn
+            if len(state.rows.basis) == 1:
+                done, act = _rows.step_rows(state.rows, *arguments)
+            else:
+                done, act = _wide.step_rows(state.rows, self._sample_of(state), *arguments)
+            if act != NOTHING and self._act(act):
+                stats[done - 1, RANK], stats[done - 1, CHANGED] = self.n_components_, 1
+
+    def _act(self, act: int) -> bool:
+        """Restart or close the block; return whether the tracker restarted or changed its rank."""
+        state, revised = self._state, None
+        if act == RESTART:
+            revised = _revision.restart(state, self._generator())
+        if revised is None and (change := _RANK_CHANGES.get(_close_block(state))):
+            revised = change(state, self._generator())
+        self._adopt(revised or state)
+        return revised is not None
+
+    def _adopt(self, state: RobustState) -> None:
+        self._state, self._caught_up, self._samples = state, None, ()
+
+    def _current(self) -> RobustState:
+        """The state as if its open block ended now. The stream goes on without knowing of it."""
+        rows, block = self._state
+        if not rows.scalars["block_rows"][0]:
+            return self._state
+        if self._caught_up is None:
+            changing = "basis", "mean", "features", "readings", "matrices", "scalars"
+            rows = rows._replace(**{name: getattr(rows, name).copy() for name in changing})
+            caught_up = RobustState(rows, copy.deepcopy(block))
+            _close_block(caught_up)
+            self._caught_up = caught_up
+        return self._caught_up
+
+    def _sample_of(self, state: RobustState) -> _wide.Sample:
+        """The sample of the stream's state or of the current one; each is chosen once."""
+        for owner, sample in self._samples:
+            if owner is state:
+                return sample
+        sample = _wide.choose_sample(state.rows)
+        self._samples = (*(s for s in self._samples if s[0] is self._state), (state, sample))
+        return sample
 
     def _summary(self) -> dict[str, Any]:
-        state, fit = self._state, _revision.as_batch(self._state)
-        stored, length = int(state.scalars["stored"][0]), len(state.window)
+        rows = self._current().rows
+        fit = _assembly.to_fit(rows)
         return super()._summary() | {
             "n_rows": fit.n_rows,
-            "noise_scale": fit.scale.astype(float),
-            "evidence": fit.evidence.astype(float),
-            "latest_rows": state.window[np.arange(max(stored - length, 0), stored) % length],
+            "noise_scale": fit.scale,
+            "evidence": fit.evidence,
+            "smoothness": _assembly.feature_row(rows, FEATURE.smoothness),
+            "latest_rows": _assembly.latest_rows(rows, len(rows.window)),
         }
 
     def _rebuild_state(self, summary: dict[str, Any]) -> RobustState:
-        state = self._start(summary["latest_rows"].astype(self._dtype))
-        fit = _revision.as_batch(state)._replace(
-            scale=summary["noise_scale"],
-            **{
-                key: summary[key]
-                for key in ("mean", "loadings", "covariance", "evidence", "n_rows")
-            },
-        )
-        return _revision.from_batch(fit, state.window, state.scalars, self._generator(0))
+        shared = {name: summary[name] for name in BatchFit._fields if name != "scale"}
+        fit = BatchFit(scale=summary["noise_scale"], **shared)
+        state = self._state_of(fit, summary["latest_rows"], self._generator(0))
+        if "smoothness" in summary:
+            smoothness = tiled(summary["smoothness"], *state.rows.mean.shape)
+            _assembly.set_smoothness(state.rows.features, smoothness)
+        self._adopt(state)
+        return state
 
-    def _generator(self, row: int) -> np.random.Generator:
+    def _generator(self, row: int | None = None) -> np.random.Generator:
         """Random numbers that depend on the row alone, so that there is no state to keep."""
+        if row is None:
+            row = int(self._state.rows.scalars["n_stored"][0])
         seed = None if self.random_state is None else [self.random_state, row]
         return np.random.default_rng(seed)
 
     def _factors(self) -> tuple[Array, Array]:
-        fit = _revision.as_batch(self._state)
+        fit = _assembly.to_fit(self._current().rows)
         return fit.loadings, fit.covariance
 
     def _mean(self) -> Array:
-        return _revision.as_batch(self._state).mean
+        return _assembly.to_fit(self._current().rows).mean
+
+
+def _close_block(state: RobustState) -> int:
+    act: int = (_block if len(state.rows.basis) == 1 else _wide).close_block(*state)
+    return act
