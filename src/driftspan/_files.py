@@ -2,9 +2,13 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+_SYNCING_THREADS = 16
 
 
 @contextmanager
@@ -14,17 +18,42 @@ def replacing(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator
     With `durable`, both the content and the new name are on the disk when the block ends.
     """
     target = Path(path)
-    temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    temporary = _temporary(target)
     try:
         yield temporary
         if durable:
-            with temporary.open("r+b") as file:
-                os.fsync(file.fileno())
+            _sync_file(temporary)
         temporary.replace(target)
         if durable:
             sync_folder(target.parent)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def replace_all(writers: Mapping[Path, Callable[[IO[bytes]], None]]) -> None:
+    """Replace many files of one folder. Syncs that wait together cost little more than one."""
+    temporaries = {target: _temporary(target) for target in writers}
+    try:
+        for target, write in writers.items():
+            with temporaries[target].open("wb") as file:
+                write(file)
+        with ThreadPoolExecutor(_SYNCING_THREADS) as pool:
+            list(pool.map(_sync_file, temporaries.values()))
+        for target in writers:
+            temporaries.pop(target).replace(target)
+        sync_folder(next(iter(writers)).parent)
+    finally:
+        for temporary in temporaries.values():
+            temporary.unlink(missing_ok=True)
+
+
+def _temporary(target: Path) -> Path:
+    return target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+
+
+def _sync_file(path: Path) -> None:
+    with path.open("r+b", buffering=0) as file:
+        os.fsync(file.fileno())
 
 
 def make_folder(folder: Path) -> None:

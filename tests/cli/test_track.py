@@ -116,7 +116,7 @@ def test_a_file_shorter_than_the_warm_up(cli, rows):
 @pytest.mark.parametrize(
     ("tail", "options", "message"),
     [
-        ("2024-04-01,1,2\n", [], "in.csv, line 402: 3 cells"),
+        pytest.param("2024-04-01,1,2\n" * 401, [], "line 402: 3 cells", id="mostly damaged"),
         ("", ["--rank", 9], "above the data's width"),
         ("", ["--method", "pca"], "--method must be one of"),
         ("", ["--window", 5], "RobustTracker has no option window"),

@@ -125,6 +125,14 @@ def test_a_parquet_data_set_with_a_damaged_file(client, archive, tmp_path):
     assert relative_error(model) < 1.5
 
 
+def test_a_data_set_of_spark_is_a_folder(archive, tmp_path):
+    (folder := tmp_path / "x.parquet").mkdir()
+    (folder / "_SUCCESS").touch()
+    pl.from_numpy(archive[0]).write_parquet(folder / "part-0.snappy.parquet")
+    for data in tmp_path, folder, tmp_path / "*.parquet":
+        assert ds.cluster.fit(ds.RobustTracker(4), data, n_shards=1).n_samples_seen_ == 8000
+
+
 def test_what_cannot_be_fitted_is_refused():
     with pytest.raises(ds.InputError, match="Expected a Dask array or Parquet"):
         ds.cluster.fit(ds.RobustTracker(), np.zeros((9, 3)))

@@ -4,7 +4,6 @@ import datetime
 import gzip
 import io
 import json
-import sys
 
 import numpy as np
 import openpyxl
@@ -12,7 +11,7 @@ import polars as pl
 import pytest
 
 from driftspan.errors import InputError
-from driftspan.io.tables import Block, TableFile, TableOptions, _text
+from driftspan.io.tables import TableFile, _text
 
 NAMES = ["flow", "temp", "level"]
 
@@ -39,18 +38,6 @@ def comma(value):
 
 def german(value):
     return f"{value:,.2f}".translate(str.maketrans(",.", ".,"))
-
-
-@pytest.fixture
-def read(tmp_path, monkeypatch):
-    def run(content, pipe=False, **options):
-        data = content.encode() if isinstance(content, str) else content
-        (tmp_path / "table.csv").write_bytes(data)
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(data))))
-        table = TableFile("-" if pipe else tmp_path / "table.csv", TableOptions(**options))
-        return table.open(), Block.concatenate(list(table.blocks()))
-
-    return run
 
 
 FORMS = {
@@ -159,7 +146,7 @@ def test_parquet_and_npy(read):
     )
     frame.with_row_index().write_parquet(packed)
     layout, block = read(packed.getvalue())
-    assert layout.left_out == {"index": "identifier", "*": "time", "site": "text"}
+    assert layout.left_out == {"index": "counter", "*": "time", "site": "text"}
     np.testing.assert_array_equal(block.values, values)
     for array in (np.asfortranarray(values), values.astype(">f4"), values * 1j):
         np.save(packed := io.BytesIO(), array)
@@ -193,7 +180,9 @@ def test_workbook(read):
 @pytest.mark.parametrize("rows", [12, 300])
 def test_missing_values(read, rows):
     words = ["", "NA", "n/a", "NaN", "null", "#N/A", "-", "?", "-200", "-200,0", "Kaputt"]
-    text = export(rows, ";", comma) + "".join(f"2024-04-01;1,5;{word};2\n" for word in words)
+    text = export(rows, ";", comma) + "".join(
+        f"2024-04-01;1,5;{w};{n}\n" for n, w in enumerate(words)
+    )
     block = read(text, missing=("-200", "kaputt"))[1]
     assert np.isnan(block.values).sum(axis=0).tolist() == [0, len(words), 0]
     assert not block.strays
@@ -233,8 +222,8 @@ def test_counters_and_numeric_times_are_not_sensors(read):
         + "\n"
         + pl.DataFrame(list(columns.values()), orient="col").write_csv(include_header=False)
     )
-    assert read(text)[0].sensors == ["T", "energy", "constant"]
-    assert read(text, sensors=("n",), ignore=("T",))[0].sensors == ["n", "energy", "constant"]
+    assert read(text)[0].sensors == ["n", "T", "energy", "constant"]
+    assert read(text, sensors=("logged",), ignore=("T", "n"))[0].sensors[:2] == ["logged", "energy"]
 
 
 def test_text_passes_through_whole(read, monkeypatch):
@@ -267,21 +256,19 @@ def test_json_lines_may_nest_and_omit_keys(read):
         ("", "is empty"),
         ("a,b\n", "no rows"),
         ("a,b\nx,y\nz,w\n", "no numeric column"),
-        (export(100) + "2024-04-01,1,2\n", "line 102: 3 cells, where the table has 4"),
-        (export(100) + "2024-04-01,1,2,3,4\n", "line 102: 5 cells"),
-        (export(100) + "2024-04-01,1,2\n2024-04-01,1,2,3,4\n", "line 102: 3 cells"),
-        ("1,2\n" + export(20, time=None, header=None), "line 1: 2 cells"),
+        (export(300) + "2024-04-01,1,2\n" * 400, "400 of 701 lines are damaged.*line 302: 3 cells"),
         (export(20, header=NAMES), "the header has 3 cells"),
-        (export(20) + '2024-04-01,"1,2,3\n', "line 22: a quotation mark is never closed"),
         ("a;b\n1,234;5\n7;2,500\n", "--decimal"),
-        ("°C,b\n1,2\n".encode("cp1252"), "--encoding"),
+        ("時刻,流量、速度\n1,2\n".encode("cp932"), "--encoding"),
         (b"\x7fELF\x02\x01\x00\x00\x00", "expected a table as text"),
         (gzip.compress(export(500).encode())[:-20], "cut short"),
         (b"PAR1 and no more", "damaged"),
         (b"PK\x03\x04 and no more", "damaged"),
         (b"\x93NUMPY\x01\x00", "not a whole array|damaged"),
-        ('{"a": 1}\n{"a": \n', "line 2: expected one JSON object"),
-        ('[{"a": 1}, {"a": 2}]', "one JSON object on each line"),
+        ('{"a": 1}\n{"a": \n{\n', "line 2: expected one JSON object"),
+        ('[{"a": 1}, {"a": ', "expected one JSON document"),
+        ('{\n"a": 1}', "neither an array of rows nor"),
+        ("t;a;b\n1;1.999;20,5\n2;1.903;3,25\n", "line 2, column 'a'.*--decimal"),
         ("1," * 5_000_000, "longer than the limit"),
         ("1," * 100_001 + "1\n", "the limit is 100,000"),
     ],
@@ -299,9 +286,10 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("°C,b\n1,2\n".encode("cp1252"), encoding="cp1252")[0].sensors == ["°C", "b"]
     with pytest.raises(InputError, match=r"no column 'Flow' for --ignore.*'flow'"):
         read(export(20), ignore=("Flow",))
-    with pytest.raises(InputError, match="line 2: the key 'b'"):
-        read('{"a": 1}\n{"a": 2, "b": 3}\n', pipe=True)
-    assert read('{"a": 1}\n{"a": 2, "b": 3}\n', pipe=True, sensors=("b",))[1].values[1, 1] == 3
+    with pytest.raises(InputError, match="line 30001: the key 'b'"):
+        read('{"a": 1}\n' * 30_000 + '{"a": 2, "b": 3}\n')
+    late = '{"a": 1, "c": 1}\n{"a": 2, "b": 3, "c": 1}\n'
+    assert read(late, pipe=True, sensors=("b",))[1].values[1, 2] == 3
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import pytest
 
 import driftspan as ds
 from driftspan.cli import main
+from driftspan.io.tables._numbers import Numbers
 from driftspan.report.track import TrackPlots
 from tests.tables import results, sample
 
@@ -140,6 +141,25 @@ def test_plots_of_another_layout_are_dropped_and_counts_are_kept(cli, monkeypatc
     sample().write_csv("in.csv")
     assert "400 rows" in cli(*track).stdout
     assert "leave out the first 300 rows" in Path("out/report.html").read_text()
+
+
+@pytest.mark.parametrize("by", [[], ["--by", "device"]])
+def test_a_file_is_recognised_after_the_parser_has_changed(cli, monkeypatch, by):
+    track = ("track", "in.csv", "-o", "out", "--state", "state", "--no-report", *by)
+    frame = sample().with_columns(device=pl.lit("a"))
+    frame[:300].write_csv("in.csv")
+    cli(*track)
+    frame.write_csv("in.csv")
+    block = Numbers.block
+
+    def another_parser(self, cells, sensors):
+        rows = block(self, cells, sensors)
+        rows.values[:] = rows.values.round(2)
+        return rows[rows.lines != 50]
+
+    monkeypatch.setattr(Numbers, "block", another_parser)
+    cli(*track)
+    assert pl.read_csv(next(Path("out").rglob("scores.csv")))["time"].equals(frame["time"])
 
 
 def test_names_are_on_the_disk_before_the_state_relies_on_them(cli, monkeypatch):

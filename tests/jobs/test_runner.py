@@ -71,7 +71,7 @@ def test_the_same_command_carries_on(cli, tmp_path, monkeypatch, unbroken, actio
 
 def test_a_corrected_file_carries_on(cli, tmp_path, unbroken):
     good = sample().write_csv()
-    Path("in.csv").write_text(good[:20_000] + "\n" + good[20_000:])
+    Path("in.csv").write_text(good[: good.index("\n", 20_000)] + "\n1,2" * 500)
     cli(*TRACK, status=2)
     Path("in.csv").write_text(good)
     cli(*TRACK)
@@ -102,7 +102,7 @@ def test_another_file_continues_the_model_whatever_its_column_order(cli):
 def test_a_pipe_resumes_the_model_and_adds_to_its_results(cli):
     frame = sample()
     cli("track", "-", "-o", "out", *OPTIONS, stdin=frame[:200].write_csv())
-    cut_short = frame[200:].write_csv() + "2024-04-01,1\n"
+    cut_short = frame[200:].write_csv() + "2024-04-01,1\n" * 201
     cli("track", "-", "-o", "out", *OPTIONS, stdin=cut_short, status=2)
     expected = ds.RobustTracker().track(frame.select(SENSORS).to_numpy())
     np.testing.assert_array_equal(pl.read_csv("out/scores.csv")["score"], expected.score)

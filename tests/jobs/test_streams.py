@@ -1,4 +1,5 @@
 import json
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import driftspan as ds
 from driftspan.io.tables import _text, split
+from driftspan.jobs import _fleet
 from tests.tables import SENSORS, results, sample
 
 DEVICES = ["pump-1", "../escape", "summary.json", "=1+1", "NA"]
@@ -75,3 +77,41 @@ def test_a_pipe_of_devices_is_answered_in_order(cli, write):
     expected = ds.RobustTracker().track(frame.filter(device="NA").select(SENSORS).to_numpy())
     scores = np.array([line["score"] for line in lines if line["device"] == "NA"], dtype=float)
     np.testing.assert_array_equal(scores, expected.score)
+
+
+@pytest.mark.parametrize("stop", ["signal", "kill"])
+def test_a_fleet_keeps_in_its_journal_what_it_had_no_time_to_save(cli, monkeypatch, stop):
+    frame, command = fleet(), ("monitor", "-", "--by", "device", "--state")
+    unbroken = cli(*command, "unbroken", stdin=frame.write_csv()).stdout.splitlines()
+    feed = _fleet.Fleet.feed
+
+    def feed_and_stop(self, block):
+        feed(self, block)
+        if stop == "kill" and block.lines[-1] > 600:
+            raise OSError("killed")
+        if block.lines[-1] > 600:
+            signal.raise_signal(signal.SIGTERM)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_text, "CHUNK_BYTES", 20_000)
+        patch.setattr(_fleet.Fleet, "feed", feed_and_stop)
+        for name, value in {"_SAVED_TOGETHER": 1, "SAVING_SHARE": 0, "_STOPPING_S": 0}.items():
+            patch.setattr(_fleet, name, value)
+        options = "states", "--checkpoint-seconds", 0
+        first = cli(*command, *options, stdin=frame.write_csv(), status=2 * (stop == "kill"))
+    assert list(Path("states/.journal").iterdir())
+    done = len(first.stdout.splitlines())
+    rest = cli(*command, "states", stdin=frame[done:].write_csv()).stdout.splitlines()
+    assert [json.loads(a)["score"] for a in rest] == [
+        json.loads(a)["score"] for a in unbroken[done:]
+    ]
+    assert ds.load("states/NA.state").n_samples_seen_ == 200
+    assert not Path("states/.journal").exists()
+
+
+def test_short_streams_among_many_get_a_report_without_plots(cli, tmp_path):
+    sample(303).with_columns(device=np.arange(303) % 101).write_csv("in.csv")
+    cli("track", "in.csv", "--by", "device", "-o", "out", "--method", "grouse")
+    page = (tmp_path / "out/7/report.html").read_text()
+    assert "Worst rows" in page
+    assert "<img" not in page

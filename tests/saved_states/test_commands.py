@@ -113,6 +113,28 @@ def test_other_formats(cli, unpack, form):
     assert ds.load("state").n_samples_seen_ == 200
 
 
+@pytest.mark.parametrize(
+    ("quirk", "n_rows"),
+    # 0.1.0 had lost 10 rows to the ditto marks and 24 as comments, and had learnt the units.
+    {
+        "ditto": 190,
+        "hash": 176,
+        "units": 201,
+        "overrange": 200,
+        "thousands": 200,
+        "disordered": 200,
+        "newest_first": 200,
+    }.items(),
+)
+def test_a_file_that_is_now_read_differently_is_still_recognised(cli, unpack, quirk, n_rows):
+    arguments = unpack(f"track_{quirk}")
+    for _ in range(2):
+        assert "carrying on" in cli(*arguments, "--no-report").stderr
+        scores = pl.read_csv("out/scores.csv")
+        assert len(scores) == scores["time"].n_unique() == n_rows
+        assert ds.load("state").n_samples_seen_ == n_rows
+
+
 def test_spectrum(cli, unpack):
     cli(*unpack("spectrum"))
     decisions = pl.read_csv("out/decisions.csv")

@@ -48,6 +48,10 @@ def execute_tables(
         encoding=table.encoding,
         sheet=table.sheet,
         by=table.by,
+        tags=tuple(table.tag or ()),
+        value=table.value,
+        step=table.step,
+        date_order=table.date_order,
     )
     paths, is_pattern = expand_patterns(inputs)
     files = [TableFile(path, options) for path in paths]

@@ -10,7 +10,7 @@ Tables = Annotated[
     list[str],
     Argument(
         metavar="TABLE...",
-        help="Delimited text, JSON Lines, xlsx, Parquet or NPY; - reads a pipe. "
+        help="Delimited text, JSON, xlsx, Parquet or NPY; - reads a pipe. "
         "Several files or a glob are separate streams.",
     ),
 ]
@@ -52,6 +52,22 @@ class TableFlags:
     time: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Holds the time; may be repeated.")
     ] = None
+    date_order: Annotated[
+        str | None, Option(metavar="ORDER", help="For dates like 01/02/24: dmy, mdy or ymd.")
+    ] = None
+    tag: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN", help="With one reading to a row: names the sensor; may be repeated."
+        ),
+    ] = None
+    value: Annotated[
+        str | None, Option(metavar="COLUMN", help="With one reading to a row: holds it.")
+    ] = None
+    step: Annotated[
+        str | None,
+        Option(metavar="DURATION", help="The grid for such readings, like 1min. Default: chosen."),
+    ] = None
     missing: Annotated[
         list[str] | None,
         Option(metavar="VALUE", help="A number or word that means missing; may be repeated."),
@@ -59,12 +75,14 @@ class TableFlags:
     sep: Annotated[
         str | None, Option(metavar="CHAR", help="Separator: one character, 'tab' or 'space'.")
     ] = None
-    decimal: Annotated[str | None, Option(metavar="CHAR", help="Decimal mark: '.' or ','.")] = None
+    decimal: Annotated[
+        str | None, Option(metavar="CHAR", help="Decimal mark: '.', ',' or 'either'.")
+    ] = None
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether a row names the columns.")
     ] = None
     encoding: Annotated[
-        str | None, Option(metavar="NAME", help="Text encoding, such as cp1252. Default: Unicode.")
+        str | None, Option(metavar="NAME", help="Text encoding, such as cp932. Default: found.")
     ] = None
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None
     by: Annotated[

@@ -115,12 +115,13 @@ def _parquet_chunks(
             "Use the model's own fit, or dask.array.from_array."
         )
     files: list[Path] = []
-    for path in map(Path, names):
-        if path.is_dir():
-            files += sorted(path.rglob("*.parquet"))
-        else:
-            matches = [path] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
-            files += sorted(map(Path, matches))
+    for name in map(Path, names):
+        matches = [name] if name.exists() else glob.glob(str(name), recursive=True)  # noqa: PTH207
+        for path in sorted(map(Path, matches)):
+            # Spark writes each data set as a folder, with a name like a file's.
+            inside = sorted(path.rglob("*.parquet")) if path.is_dir() else [path]
+            files += [file for file in inside if file.is_file()]
+    files = list(dict.fromkeys(files))
     if not files:
         raise InputError(f"Found no Parquet file at {data}.")
     options, faults = TableOptions(ignore=tuple(ignore)), []
@@ -128,12 +129,14 @@ def _parquet_chunks(
         try:
             table = TableFile(file, options)
             sensors = table.open().sensors
-            dtype = next(table.blocks()).values.dtype
+            dtype = next(table.records()).values.dtype
         except InputError as error:
             faults.append(error)
             continue
+        if table.description.long:
+            raise InputError(f"{file} has one reading to a row; expected a column for each sensor.")
         cuts = math.ceil((n_shards or 8) / len(files))
-        pieces = [ParquetPiece(f, sensors, index, cuts) for f in files for index in range(cuts)]
+        pieces = [ParquetPiece(f, table, index, cuts) for f in files for index in range(cuts)]
         return pieces, sensors, dtype
     raise faults[0]
 

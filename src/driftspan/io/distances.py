@@ -1,12 +1,13 @@
 """The table that says how far each receiver stands from the transmitter."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
 from driftspan._types import Array
 from driftspan.errors import InputError
-from driftspan.io.tables import Block, TableFile, as_text
+from driftspan.io.tables.side import read_side_table
 
 _COLUMN = "distance_m"
 
@@ -17,25 +18,24 @@ def read_distances(path: Path, receivers: list[str]) -> Array:
     The table has a row per receiver, named in a text column or else in order; or it has a single
     row under the receivers' names.
     """
-    table = TableFile(path)
-    layout = table.open([_COLUMN, *receivers])
-    block = Block.concatenate(list(table.blocks()))
-    if len(block) == 1 and len(layout.sensors) > 1:
-        values = block.values[0]
-        names = layout.sensors if layout.format.titles else None
-    elif _COLUMN in layout.sensors or len(layout.sensors) == 1:
-        values = block.values[:, layout.sensors.index(_COLUMN) if _COLUMN in layout.sensors else 0]
-        texts = [name for name, role in layout.left_out.items() if role == "text"]
-        names = as_text(block.labels[texts[0]]).to_list() if texts else None
+    table = read_side_table(path)
+    numeric = [name for name, cells in table.numbers.items() if np.isfinite(cells).any()]
+    names: list[str | None] | None
+    if len(table.lines) == 1 and len(numeric) > 1:
+        values = np.concatenate([table.numbers[name] for name in numeric])
+        names = list(numeric) if table.format.titles else None
     else:
-        raise InputError(f"{path} has several numeric columns. Name the right one {_COLUMN}.")
+        naming = [name for name, cells in table.text.items() if set(receivers) <= set(cells)]
+        column = _distance_column(path, [name for name in numeric if name not in naming[:1]])
+        naming += [name for name in table.text if name not in numeric]
+        values, names = table.numbers[column], table.text[naming[0]] if naming else None
 
     if names is None:
         if len(values) != len(receivers):
             raise InputError(
                 f"{path} has {len(values)} distances, and the table has {len(receivers)} receivers."
             )
-        names = receivers
+        names = list(receivers)
     for receiver in receivers:
         if names.count(receiver) != 1:
             raise InputError(
@@ -48,3 +48,17 @@ def read_distances(path: Path, receivers: list[str]) -> Array:
             )
     distances: Array = values[[names.index(receiver) for receiver in receivers]]
     return distances
+
+
+def _distance_column(path: Path, numeric: list[str]) -> str:
+    titled = [
+        name for name in numeric if re.fullmatch(r"(?i)dist(?:ance)?(?:[ _]?[(\[]?m[)\]]?)?", name)
+    ]
+    # A header leaves the column of row numbers without a title.
+    untitled = [
+        name for name in numeric if not re.fullmatch(r"(?i)column_1|id|index|no|receiver", name)
+    ]
+    for found in titled, numeric, untitled:
+        if len(found) == 1:
+            return found[0]
+    raise InputError(f"{path} has {len(numeric)} numeric columns. Name the right one {_COLUMN}.")

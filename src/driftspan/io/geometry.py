@@ -9,33 +9,27 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.doa import SensorArray
 from driftspan.errors import InputError
-from driftspan.io.tables import Block, TableFile
+from driftspan.io.tables.side import read_side_table
 
 _COORDINATE = re.compile(r"([xyz])(?:[ _]*[(\[]?(m|cm|mm|wavelengths)[)\]]?)?")
 _METRES_IN = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 _EXTRAS = ("channel", "gain", "gain_db", "phase_deg")
-# Named in advance, so that evenly spaced positions are not taken for a counter or a clock.
-_USUAL_TITLES = [
-    form.format(axis, unit)
-    for axis in "xyzXYZ"
-    for unit in (*_METRES_IN, "wavelengths")
-    for form in ("{}", "{}_{}", "{} ({})", "{} [{}]")
-] + ["column_1", "column_2", "column_3"]
 # A column such as z_in or gain_re must not be dropped in silence.
 _MISSPELT = re.compile(r"[xyz][^a-z].*|.*(?:gain|phase|chan).*")
 
 
 def read_array(path: Path) -> SensorArray:
     """Read one row per sensor: x, y, z, and perhaps channel, gain or gain_db, and phase_deg."""
-    table = TableFile(path)
-    layout = table.open(_USUAL_TITLES)
-    if layout.format.titles:
-        titles = {name: (layout.format.titles.get(name) or name) for name in layout.columns}
-    elif len(layout.sensors) <= 3:
-        titles = dict(zip(layout.sensors, "xyz", strict=False))
+    table = read_side_table(path)
+    place, header = table.format.place, table.format.titles
+    numeric = [name for name, cells in table.numbers.items() if np.isfinite(cells).any()]
+    if header:
+        titles = {name: header[name] or name for name in table.numbers}
+    elif len(numeric) <= 3:
+        titles = dict(zip(numeric, "xyz", strict=False))
     else:
         raise InputError(
-            f"{path} has {len(layout.sensors)} columns and no header. Give one row per sensor, "
+            f"{path} has {len(numeric)} columns and no header. Give one row per sensor, "
             "under the header x,y or x,y,z."
         )
     roles = {name: title.strip().lower() for name, title in titles.items()}
@@ -46,22 +40,17 @@ def read_array(path: Path) -> SensorArray:
                 f"or as x_cm, x_mm, x_wavelengths), {', '.join(_EXTRAS)}."
             )
     roles = {name: role for name, role in roles.items() if _is_known(role)}
-    # Likewise for any other spelling.
-    layout = table.open(list(roles))
-    block = Block.concatenate(list(table.blocks()))
-    columns = {role: block.values[:, layout.sensors.index(name)] for name, role in roles.items()}
+    columns = {role: table.numbers[name] for name, role in roles.items()}
     # A line skipped under the header is a mistyped sensor, or units that would go unheeded.
-    above = str(block.lines[0] - 1)
-    if layout.format.titles and any(above in re.findall(r"\d+", note) for note in layout.notes):
+    if table.units_line:
         raise InputError(
-            f"{path}, {layout.format.place} {above}: expected a sensor's numbers. "
+            f"{path}, {place} {table.units_line}: expected a sensor's numbers. "
             "Units go in the header, as in x_mm."
         )
     for role, values in columns.items():
         if (is_bad := ~np.isfinite(values)).any():
-            place = f"{layout.format.place} {block.lines[is_bad][0]}"
-            raise InputError(f"{path}, {place}: {role} is not a number.")
-    if not layout.format.titles and _starts_with_row_numbers(list(columns.values())):
+            raise InputError(f"{path}, {place} {table.lines[is_bad][0]}: {role} is not a number.")
+    if not header and columns and _starts_with_row_numbers(list(columns.values())):
         raise InputError(
             f"The first column of {path} could be x or the sensors' numbers. Add a header."
         )

@@ -21,13 +21,15 @@ from driftspan._types import Array
 from driftspan.errors import InputError
 from driftspan.io.parts import Parts
 from driftspan.io.tables import Block, Format, Layout, as_text
-from driftspan.io.tables._workbook import open_sheet, open_workbook
+from driftspan.io.tables._workbook import Workbook
 
 Column = pl.Series | Array | Sequence[Any]
+States = dict[str, dict[str, int]]
 
 # A spreadsheet runs a cell that starts like this, unless the cell is a plain number.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?(?:[\d.,]*(?:[eE][+-]?\d+)?|inf)$"
+_JSON_LITERAL = r"true|false|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 _WIDE = 200
 _SHEET_ROWS = 1_048_576
 
@@ -44,13 +46,19 @@ def csv_bytes(columns: Mapping[str, Column], *, header: bool = True) -> bytes:
 
 
 def json_lines(columns: Mapping[str, Column], unquoted: frozenset[str] = frozenset()) -> bytes:
-    """Spell out columns as one JSON object a row. The text in `unquoted` stands for numbers."""
+    """Spell out columns as one JSON object a row.
+
+    In the columns of `unquoted`, text that spells a number or a flag is written as it stands.
+    """
     series = {name: _series(column) for name, column in columns.items()}
-    for name in unquoted & series.keys():
-        series[name] = _numbers_if_possible(series[name])
+    marked = [name for name in unquoted & series.keys() if series[name].dtype == pl.String]
+    for name in marked:
+        series[name] = series[name].str.replace(f"^({_JSON_LITERAL})$", "\0${1}\0")
     file = io.BytesIO()
     pl.DataFrame(series).write_ndjson(file)
-    return file.getvalue()
+    # The reader lets no zero byte through, so only these cells are between two.
+    lines = file.getvalue()
+    return re.sub(rb'"\\u0000([^"\\]+)\\u0000"', rb"\1", lines) if marked else lines
 
 
 def json_objects(cells: Array, names: list[str]) -> pl.Series:
@@ -66,23 +74,28 @@ class CellWriter:
         self._format = layout.format
         self.suffix = layout.format.suffix + ".gz" * layout.format.compressed
 
-    def write(self, parts: Parts, stem: str, block: Block, cells: Array) -> None:
+    def write(
+        self, parts: Parts, stem: str, block: Block, cells: Array, *, in_words: bool = False
+    ) -> None:
         """Add the rows of a block, with `cells` in place of its values."""
+        states = {name: known for name, known in self._layout.states.items() if in_words and known}
         name, form = stem + self.suffix, self._format
         if form.kind == "npy":
             with parts.new(name).open("wb") as file:
                 np.save(file, self._with_labels(block, cells))
             return
         if form.kind in ("parquet", "xlsx"):
-            packed, columns = io.BytesIO(), self._columns(block, cells)
+            packed, columns = io.BytesIO(), self._columns(block, cells, states)
             frame = pl.DataFrame({name: _series(column) for name, column in columns.items()})
             frame.write_ipc(packed)
             parts.new(name).write_bytes(packed.getbuffer())
             return
         if form.kind == "jsonl":
-            data = json_lines(self._columns(block, cells), form.unquoted & block.labels.keys())
+            data = json_lines(
+                self._columns(block, cells, states), form.unquoted & block.labels.keys()
+            )
         else:
-            data = self._delimited(block, cells)
+            data = self._delimited(block, cells, states)
             if form.titles and not parts.started(name):
                 titles = [form.titles[column] for column in self._layout.columns]
                 data = _header(titles, form.separator) + data
@@ -97,15 +110,18 @@ class CellWriter:
         else:
             _join_parquet(pieces, target, earlier)
 
-    def _columns(self, block: Block, cells: Array) -> dict[str, Column]:
+    def _columns(self, block: Block, cells: Array, states: States) -> dict[str, Column]:
         sensors = zip(self._layout.sensors, np.ascontiguousarray(cells.T), strict=True)
         available: dict[str, Column] = {**block.labels, **dict(sensors)}
+        is_typed = self._format.kind in ("parquet", "jsonl")
+        for name in states.keys() & set(self._layout.sensors):
+            available[name] = _in_words(np.asarray(available[name]), states[name], is_typed)
         return {name: available[name] for name in self._layout.columns}
 
-    def _delimited(self, block: Block, cells: Array) -> bytes:
+    def _delimited(self, block: Block, cells: Array, states: States) -> bytes:
         separator, decimal = self._format.separator, self._format.decimal
-        if cells.shape[1] < max(_WIDE, len(cells)) or len(self._runs) > _WIDE:
-            return _delimited(self._columns(block, cells).values(), separator, decimal)
+        if cells.shape[1] < max(_WIDE, len(cells)) or len(self._runs) > _WIDE or states:
+            return _delimited(self._columns(block, cells, states).values(), separator, decimal)
         # Polars pays for each column, so a wide block is spelt as one long column and cut up.
         pieces = []
         for run in self._runs:
@@ -183,12 +199,12 @@ def _header(titles: list[str], separator: str) -> bytes:
     return line.getvalue().encode()
 
 
-def _numbers_if_possible(text: pl.Series) -> pl.Series:
-    for dtype in (pl.Int64, pl.Float64):
-        numbers = text.cast(dtype, strict=False)
-        if numbers.null_count() == text.null_count():
-            return numbers
-    return text
+def _in_words(values: Array, known: dict[str, int], as_flags: bool) -> pl.Series:
+    """The word of the nearest state for each value."""
+    words = list(known)
+    nearest = np.abs(values[:, None] - np.array(list(known.values()))).argmin(axis=1)
+    column = pl.Series(words).gather(nearest).set(pl.Series(~np.isfinite(values)), None)
+    return column == "true" if as_flags and set(words) <= {"true", "false"} else column
 
 
 def _join_arrays(pieces: list[Path], target: Path) -> None:
@@ -237,7 +253,9 @@ def _join_sheets(pieces: list[Path], target: Path, earlier: Path | None, form: F
         if index == _SHEET_ROWS:
             raise InputError(f"A sheet holds {_SHEET_ROWS:,} rows at most. Save the input as CSV.")
         for column, cell in enumerate(row):
-            if isinstance(cell, int | float) and math.isfinite(cell):
+            if isinstance(cell, bool):
+                sheet.write_boolean(index, column, cell)
+            elif isinstance(cell, int | float) and math.isfinite(cell):
                 sheet.write_number(index, column, cell)
             elif type(cell) in styles:
                 sheet.write_datetime(index, column, cell, styles[type(cell)])
@@ -251,18 +269,24 @@ def _join_sheets(pieces: list[Path], target: Path, earlier: Path | None, form: F
 
 def _sheet_rows(pieces: list[Path], earlier: Path | None, form: Format) -> Iterator[Sequence[Any]]:
     if earlier:
-        workbook = open_workbook(earlier)
-        yield from open_sheet(workbook, workbook.sheet_names[0]).iter_rows()
+        workbook = Workbook(earlier)
+        yield from workbook.sheet(workbook.sheet_names[0]).iter_rows()
     for piece in pieces:
         frame = pl.read_ipc(piece.read_bytes())
         if form.titles and not earlier and piece == pieces[0]:
             yield [form.titles[name] for name in frame.columns]
+        typed = [name in form.unquoted for name in frame.columns]
         for row in frame.iter_rows():
-            yield [_sheet_cell(cell) if isinstance(cell, str) else cell for cell in row]
+            pairs = zip(row, typed, strict=True)
+            yield [
+                _sheet_cell(c) if is_typed and isinstance(c, str) else c for c, is_typed in pairs
+            ]
 
 
 def _sheet_cell(text: str) -> object:
-    """Give back the number or time that the reader spelt out as this text."""
+    """Give back the number, flag or time that a label stands for."""
+    if text in ("True", "False"):
+        return text == "True"
     with suppress(ValueError):
         if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
             return datetime.date.fromisoformat(text)

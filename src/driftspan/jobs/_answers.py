@@ -1,8 +1,10 @@
 """What a table job hands its model, and what comes back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from driftspan._types import Array
 
@@ -17,11 +19,14 @@ class Stretch(NamedTuple):
         The number of the first of them in the input, counted from 0.
     label : function or None
         Gives the time of a row of `values` as the input spells it, if the table has times.
+    times : ndarray of datetime64[ns], or None
+        The times themselves, if they have dates. They may repeat, step back or be NaT.
     """
 
     values: Array
     first_row: int
     label: Callable[[int], str] | None = None
+    times: Array | None = None
 
 
 @dataclass
@@ -47,3 +52,20 @@ class Answers:
     cells: dict[str, Array] = field(default_factory=dict)
     details: dict[str, Array] = field(default_factory=dict)
     events: list[tuple[int, dict[str, Any]]] = field(default_factory=list)
+
+    @staticmethod
+    def concatenate(pieces: Sequence["Answers"]) -> "Answers":
+        def joined(groups: list[dict[str, Array]]) -> dict[str, Array]:
+            return {key: np.concatenate([group[key] for group in groups]) for key in groups[0]}
+
+        events, start = [], 0
+        for piece in pieces:
+            events += [(start + row, event) for row, event in piece.events]
+            start += len(piece.ready)
+        return Answers(
+            np.concatenate([piece.ready for piece in pieces]),
+            joined([piece.rows for piece in pieces]),
+            joined([piece.cells for piece in pieces]),
+            joined([piece.details for piece in pieces]),
+            events,
+        )

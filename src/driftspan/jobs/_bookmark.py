@@ -26,7 +26,7 @@ class Bookmark:
         for digest, lane in zip(self._lanes, lanes, strict=True):
             digest.update(lane if isinstance(lane, bytes) else np.ascontiguousarray(lane))
 
-    def saved(self) -> dict[str, Any]:
+    def saved(self, finished: bool) -> dict[str, Any]:
         return {"digest": [lane.hexdigest() for lane in self._lanes]}
 
     def skip(self, saved: dict[str, Any], position: int, read: Read) -> Iterable[Any] | None:
@@ -35,7 +35,7 @@ class Bookmark:
         for block in blocks:
             self.add(block[:position])
             if len(block) >= position:
-                if self.saved()["digest"] == saved["digest"]:
+                if self.saved(False)["digest"] == saved["digest"]:
                     return chain([block[position:]], blocks)
                 break
             position -= len(block)

@@ -5,7 +5,7 @@ import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -33,6 +33,12 @@ class Settings:
     checkpoint_seconds: float = 5.0
     one_of_many: bool = False
     """Whether the state file shares its folder with those of other streams."""
+    fewest_plotted: int = 0
+    """Shorter streams get a report without plots."""
+
+    def for_one_of(self, n_streams: int) -> "Settings":
+        """Plots take a hundred times as long as a short stream, and few will open them all."""
+        return replace(self, fewest_plotted=1000 if n_streams > 100 else 0)
 
 
 class Job(ABC, Generic[BlockT]):

@@ -1,108 +1,146 @@
 """A pipe that interleaves devices: one model for each, all in this process."""
 
 import logging
-from collections.abc import Callable
-from contextlib import ExitStack
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 
-from driftspan._types import Array
 from driftspan.errors import DriftspanError, InputError
-from driftspan.io.tables import Block, Layout, TableFile
+from driftspan.io.tables import Block, TableFile
 from driftspan.io.tables.split import Substream, check_stream_count, group_rows
 from driftspan.io.writers import json_lines
+from driftspan.jobs._fleet import SAVING_SHARE, Fleet
 from driftspan.jobs._job import Settings, print_lines
 from driftspan.jobs._runner import Run
 from driftspan.jobs._signals import Signals
-from driftspan.jobs._stream_index import MakeJob, Outcome, saved_sensors, settings_for
+from driftspan.jobs._stream_index import MakeJob, Outcome, saved_memory, settings_for
 from driftspan.jobs._table_counts import columns_note
 from driftspan.jobs._timer import feed_all
 from driftspan.jobs.table import TableJob
+
+_PIPE_BYTES = 1 << 20
 
 _log = logging.getLogger("driftspan")
 
 
 def run_live_streams(
-    make_job: MakeJob,
-    pipe: TableFile,
-    by: str,
-    settings: Settings,
-    protect: Callable[[Settings], None],
+    make_job: MakeJob, pipe: TableFile, settings: Settings, protect: Callable[[Settings], None]
 ) -> list[Outcome]:
     """Answer a pipe until it ends or a signal comes. The caller holds the locks."""
-    layout = pipe.open(saved_sensors(settings.state))
-    _log.info(columns_note(layout))
+    _widen_pipe()
+    memory = saved_memory(settings.state)
+    _log.info(columns_note(pipe.open(memory.get("sensors", []), memory)))
     with ExitStack() as stack, Signals() as signals:
-        fleet = _Fleet(make_job, layout, by, settings, stack, protect)
+        fleet: Fleet | _Runs
+        if settings.output is None and pipe.description.long is None:
+            fleet = Fleet(make_job, pipe, settings, signals)
+        else:
+            fleet = _Runs(make_job, pipe, settings, signals, stack, protect)
         try:
-            feed_all(signals.until_stopped(pipe.blocks()), fleet.feed, fleet.checkpoint, settings)
+            feed_all(signals.until_stopped(pipe.records()), fleet.feed, fleet.checkpoint, settings)
         except InputError:
             fleet.finish()
             raise
         return fleet.finish()
 
 
-class _Fleet:
+def _widen_pipe() -> None:
+    """A backlog then comes in blocks with several rows for each device, which cost less."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError, ValueError):
+            fcntl.fcntl(sys.stdin.fileno(), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+
+class _Runs:
+    """A whole run for each device, as folders of results and long tables need."""
+
     def __init__(
         self,
         make_job: MakeJob,
-        layout: Layout,
-        by: str,
+        pipe: TableFile,
         settings: Settings,
+        signals: Signals,
         stack: ExitStack,
         protect: Callable[[Settings], None],
     ) -> None:
-        self._make_job = make_job
-        self._layout = layout
-        self._by = by
-        self._settings = settings
-        self._stack = stack
-        self._protect = protect
+        self._make_job, self._pipe, self._settings = make_job, pipe, settings
+        self._signals, self._stack, self._protect = signals, stack, protect
+        self._by = pipe.options.by or ""
+        self._streams: dict[str, Substream] = {}
         self._running: dict[str, tuple[TableJob, Run]] = {}
         self._failed: dict[str, Outcome] = {}
+        self._own: dict[str, Settings] = {}
         self._taken: dict[str, str] = {}
-        self._answers: list[bytes] = []
+        self._saved_at = time.monotonic()
 
     def feed(self, block: Block) -> None:
-        lines = [b""] * len(block)
-        for stream, rows in group_rows(block, self._by):
-            check_stream_count(len(self._running) + len(self._failed), self._by)
-            answers = self._feed_one(stream, block, rows)
-            if self._settings.output is None:
-                for row, line in zip(rows, answers.split(b"\n"), strict=False):
-                    lines[row] = line + b"\n"
-        print_lines(b"".join(lines))
+        for device, rows in group_rows(block, self._by):
+            if self._signals.received:
+                break
+            if device not in self._streams:
+                check_stream_count(len(self._streams), self._by)
+                self._streams[device] = Substream(self._pipe, device)
+            self._feed_guarded(device, block[rows])
+            if device in self._failed and self._settings.output is None:
+                print_lines(json_lines({self._by: [device], "error": [self._failed[device].error]}))
+        self.checkpoint()
 
     def checkpoint(self) -> None:
-        for _, run in self._running.values():
-            run.checkpoint_if_due()
+        """Save the devices in turn, for a bounded share of the time."""
+        waited = time.monotonic() - self._saved_at
+        if waited < self._settings.checkpoint_seconds or self._settings.state is None:
+            return
+        deadline = time.monotonic() + max(SAVING_SHARE * waited, 0.5)
+        for device in list(self._running):
+            self._running[device] = _, run = self._running.pop(device)
+            run.checkpoint()
+            if time.monotonic() > deadline:
+                break
+        self._saved_at = time.monotonic()
 
     def finish(self) -> list[Outcome]:
-        outcomes = dict(self._failed)
-        for stream, (_, run) in self._running.items():
+        outcomes = {}
+        for device in self._streams:
+            self._feed_guarded(device, None)
             try:
-                if run.has_news:
-                    outcomes.setdefault(stream, Outcome.of(stream, run.finish()))
+                if device in self._running and (run := self._running[device][1]).has_news:
+                    run.settings = run.settings.for_one_of(len(self._streams))
+                    outcomes[device] = Outcome.of(device, run.finish())
             except DriftspanError as error:
-                outcomes.setdefault(stream, Outcome.failed(stream, error))
-        return list(outcomes.values())
+                outcomes[device] = Outcome.failed(device, error)
+        return list((outcomes | self._failed).values())
 
-    def _feed_one(self, stream: str, block: Block, rows: Array) -> bytes:
-        """Return one JSON line for each row, unless the results go to files."""
-        if stream not in self._failed:
-            try:
-                job, run = self._running.get(stream) or self._start(stream)
-                self._answers.clear()
-                run.feed(job.arranged(block[rows]))
-                return b"".join(self._answers)
-            except DriftspanError as error:
-                self._failed[stream] = Outcome.failed(stream, error)
-                _log.warning(f"Failed: {stream}: {error}")
-        return json_lines({self._by: [stream], "error": [self._failed[stream].error]}) * len(rows)
+    def _feed_guarded(self, device: str, records: Block | None) -> None:
+        try:
+            if device not in self._failed:
+                self._feed_one(device, records)
+        except DriftspanError as error:
+            self._failed[device] = Outcome.failed(device, error)
+            _log.warning(f"Failed: {device}: {error}")
 
-    def _start(self, stream: str) -> tuple[TableJob, Run]:
-        job = self._make_job(Substream(f"{self._by} {stream}", self._layout, live=True))
-        job.emit = self._answers.append
-        self._protect(own := settings_for(stream, self._settings, self._taken))
-        run = Run(job, own, exclusive=False)
-        self._stack.enter_context(run).start()
-        self._running[stream] = job, run
-        return job, run
+    def _feed_one(self, device: str, records: Block | None) -> None:
+        """None stands for the end of the pipe."""
+        stream = self._streams[device]
+        if device not in self._running:
+            if device not in self._own:
+                self._own[device] = settings_for(device, self._settings, self._taken)
+            own = self._own[device]
+            is_known = not stream.description.long or (own.state and own.state.exists())
+            if records is not None and not is_known and not stream.gather(records):
+                return
+            self._protect(own)
+            job = self._make_job(stream)
+            self._stack.enter_context(run := Run(job, own, exclusive=False)).start()
+            self._running[device] = job, run
+            self._step(device, stream.push(None))
+            if records is not None and not is_known:
+                return
+        self._step(device, stream.close() if records is None else stream.push(records))
+
+    def _step(self, device: str, blocks: Iterable[Block]) -> None:
+        job, run = self._running[device]
+        for block in blocks:
+            run.feed(job.arranged(block), saves=False)

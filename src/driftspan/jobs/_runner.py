@@ -24,7 +24,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from driftspan import __version__
 from driftspan._files import make_folder
@@ -42,7 +42,9 @@ Progress = Callable[[int, float | None], None]
 _log = logging.getLogger("driftspan")
 
 
-def run_job(job: Job[Any], settings: Settings, progress: Progress | None = None) -> Summary:
+def run_job(
+    job: Job[Any], settings: Settings, progress: Progress | None = None, *, exclusive: bool = True
+) -> Summary:
     """Run a job to the end of its input, and return its summary.
 
     `progress` receives the number of samples done and, if known, their share of the input.
@@ -53,7 +55,7 @@ def run_job(job: Job[Any], settings: Settings, progress: Progress | None = None)
         if progress:
             progress(job.position, job.fraction())
 
-    with Run(job, settings) as run:
+    with Run(job, settings, exclusive=exclusive) as run:
         blocks = run.start()
         with Signals(patient=job.live or settings.state is not None) as signals:
             try:
@@ -66,6 +68,39 @@ def run_job(job: Job[Any], settings: Settings, progress: Progress | None = None)
                 run.checkpoint()
                 raise Interrupted(signals.received)
             return run.finish()
+
+
+class Restored(NamedTuple):
+    notes: Any = None
+    checkpoint: Checkpoint | None = None
+    has_new_options: bool = False
+
+
+def restore(job: Job[Any], state: Path | None) -> Restored:
+    """Open a job's input, and give it the saved model with the user's options, or a new one."""
+    if state is None or not state.exists():
+        if job.freeze:
+            raise InputError("--freeze needs a model that has learnt: name its file with --state.")
+        job.open()
+        job.model = job.create()
+        return Restored()
+    model, notes = load_with_notes(state)
+    saved = Checkpoint.from_notes(notes, job.command)
+    job.model, job.memory = model, saved.memory if saved else {}
+    before = repr(model), getattr(model, "frozen", None)
+    try:
+        job.open()
+        job.adopt(model)
+    except StateError as error:
+        raise StateError(
+            f"{state} does not suit {job.name}: {error} To start anew, name another state file."
+        ) from error
+    if job.freeze is not None:
+        (model.freeze if job.freeze else model.unfreeze)()
+    has_new_options = before != (repr(model), model.frozen)
+    if saved and has_new_options:
+        saved.same_options = False
+    return Restored(notes, saved, has_new_options)
 
 
 class Run:
@@ -110,7 +145,7 @@ class Run:
             cleanup.callback(self._drop_uncommitted_parts)
             cleanup.callback(job.close)
             cleanup.callback(self._reading.close)
-            self._restore()
+            self._notes, self._saved, self._has_new_options = restore(job, state)
             self._bookmark = job.bookmark()
             self._cleanup = cleanup.pop_all()
         return self
@@ -142,8 +177,8 @@ class Run:
                 _log.info(f"{job.name}: carrying on after {job.position:,} {job.unit}.")
         return self._read() if rest is None else rest
 
-    def feed(self, block: Any) -> None:
-        """Step through one block, and save a checkpoint if one is due."""
+    def feed(self, block: Any, *, saves: bool = True) -> None:
+        """Step through one block and, if it `saves`, save a checkpoint when one is due."""
         if not len(block):
             return
         # If the step fails halfway, the model and its results disagree and must not be saved.
@@ -154,7 +189,8 @@ class Run:
             self._bookmark.add(block)
         self.has_news = self._is_unsaved = True
         self._is_finished = False
-        self.checkpoint_if_due()
+        if saves:
+            self.checkpoint_if_due()
 
     def checkpoint_if_due(self) -> None:
         if time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
@@ -183,34 +219,6 @@ class Run:
         if self.settings.output:
             self._publish(self.settings.output, summary)
         return dict(_folder.plain(summary))
-
-    def _restore(self) -> None:
-        job, state = self.job, self.settings.state
-        if state is None or not state.exists():
-            if job.freeze:
-                raise InputError(
-                    "--freeze needs a model that has learnt: name its file with --state."
-                )
-            job.open()
-            job.model = job.create()
-            return
-        model, self._notes = load_with_notes(state)
-        self._saved = Checkpoint.from_notes(self._notes, job.command)
-        job.memory = self._saved.memory if self._saved else {}
-        before = repr(model), getattr(model, "frozen", None)
-        try:
-            job.open()
-            job.adopt(model)
-        except StateError as error:
-            raise StateError(
-                f"{state} does not suit {job.name}: {error} To start anew, name another state file."
-            ) from error
-        if job.freeze is not None:
-            (model.freeze if job.freeze else model.unfreeze)()
-        job.model = model
-        self._has_new_options = before != (repr(model), model.frozen)
-        if self._saved and self._has_new_options:
-            self._saved.same_options = False
 
     def _read(self) -> Iterator[Any]:
         """Start reading the input, and end any earlier reading."""
@@ -252,7 +260,7 @@ class Run:
         job.model, job.position, job.emit, claim.parts.muted = model, saved.position, emit, ()
         if claim.carries_on:
             self._plots_from = saved.restore_results(job)
-        self._skip_consumed()
+        next(iter(self._skip_consumed() or ()), None)
         self._save()
         claim.parts.publish()
         claim.parts.rewind()
@@ -276,7 +284,7 @@ class Run:
             self._first_position,
             self._is_finished,
             self._same_options,
-            bookmark=None if job.live else self._bookmark.saved(),
+            bookmark=None if job.live else self._bookmark.saved(self._is_finished),
             parts=job.parts.commit() if job.writes_files else None,
             memory=job.memory,
         )
@@ -302,7 +310,9 @@ class Run:
                     f"The plots leave out the first {self._plots_from:,} {job.unit}, which "
                     "another version of driftspan handled."
                 )
-            if has_plots:
+            if job.position - self._first_position < self.settings.fewest_plotted:
+                page.summary(summary)
+            elif has_plots:
                 job.report(page, summary, output)
             _folder.write_report(output, page)
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 from driftspan import __version__
 from driftspan._files import replacing
 from driftspan.errors import DriftspanError, InputError
-from driftspan.io.tables import Source
+from driftspan.io.tables import Source, TableFile
 from driftspan.io.writers import csv_bytes
 from driftspan.jobs import _folder
 from driftspan.jobs._job import Settings, Summary
@@ -59,8 +59,8 @@ def file_name(stream: str) -> str:
     return f"{slug}+{hashlib.sha256(stream.encode(errors='replace')).hexdigest()[:16]}"
 
 
-def settings_for(stream: str, settings: Settings, taken: dict[str, str]) -> Settings:
-    """Return a stream's own paths. `taken` collects the names given out, by their lower case."""
+def stream_name(stream: str, settings: Settings, taken: dict[str, str]) -> str:
+    """Return a stream's file name. `taken` collects the names given out, by their lower case."""
     name, output, state = file_name(stream), settings.output, settings.state
     other = taken.setdefault(name.lower(), name)
     if other != name and any(Path(str(f).swapcase()).exists() for f in (output, state) if f):
@@ -68,6 +68,12 @@ def settings_for(stream: str, settings: Settings, taken: dict[str, str]) -> Sett
             f"The streams {other!r} and {name!r} differ only in case, which this file system "
             "ignores. Rename one of them."
         )
+    return name
+
+
+def settings_for(stream: str, settings: Settings, taken: dict[str, str]) -> Settings:
+    """Return a stream's own paths."""
+    name, output, state = stream_name(stream, settings, taken), settings.output, settings.state
     return replace(
         settings,
         one_of_many=True,
@@ -76,16 +82,18 @@ def settings_for(stream: str, settings: Settings, taken: dict[str, str]) -> Sett
     )
 
 
-def saved_sensors(folder: Path | None) -> list[str]:
-    """The sensors of the models in a state folder, which they share when split from one table."""
+def saved_memory(folder: Path | None) -> dict[str, Any]:
+    """What the models in a state folder know of the table that they were split from."""
     for path in sorted(folder.glob("*.state")) if folder else ():
         with suppress(DriftspanError, LookupError, TypeError):
-            return list(load_with_notes(path)[1]["checkpoint"]["memory"]["sensors"])
-    return []
+            memory = load_with_notes(path)[1]["checkpoint"]["memory"]
+            shared = () if "grid" in memory else ("sensors", "left_out", "states")
+            return {key: memory[key] for key in shared if key in memory}
+    return {}
 
 
 def write_index(
-    command: str, inputs: list[str], outcomes: Sequence[Outcome], settings: Settings
+    command: str, files: Sequence[TableFile], outcomes: Sequence[Outcome], settings: Settings
 ) -> Summary:
     """Return the summary of all the streams, and write it with their list and a report."""
     failures = [outcome for outcome in outcomes if outcome.error]
@@ -93,7 +101,7 @@ def write_index(
     summary: Summary = {
         "command": command,
         "version": __version__,
-        "inputs": inputs,
+        "inputs": [file.name for file in files],
         "state": settings.state and str(settings.state),
         "headline": f"Finished {len(outcomes) - len(failures):,} of {len(outcomes):,} streams, "
         f"with {rows:,} rows.",
@@ -102,6 +110,12 @@ def write_index(
         "streams": len(outcomes),
         "failed": {outcome.stream: outcome.error for outcome in failures},
     }
+    if files[0].options.by is not None:
+        accounts = {file.name: file.report() for file in files}
+        summary["tables"] = {name: account.describe() for name, account in accounts.items()}
+        for file in files:
+            notes = [*file.layout.notes, *accounts[file.name].sentences()]
+            summary["notes"] += [f"{file.name}: " * (len(files) > 1) + note for note in notes]
     if (output := settings.output) is None:
         return summary
     columns: dict[str, Any] = {
@@ -130,6 +144,8 @@ def _index_page(summary: Summary, outcomes: Sequence[Outcome]) -> Page:
     page.facts(
         {"Streams": len(outcomes), "Failed": len(summary["failed"]), "Rows": summary["rows"]}
     )
+    for note in summary["notes"][min(len(summary["failed"]), _LISTED_FAILURES) :]:
+        page.text(note)
     page.heading("Streams", f"Failures come first. {STREAM_LIST} has every stream and its figures.")
     listed = sorted(outcomes, key=lambda outcome: outcome.error is None)[:_LISTED_STREAMS]
     page.table(["Stream", "Rows", "Result"], [_index_row(outcome) for outcome in listed])

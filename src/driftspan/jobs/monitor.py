@@ -58,10 +58,14 @@ class MonitorJob(TableJob):
 
     def learn(self, rows: Stretch) -> Answers:
         start = self.model.position_
-        return self._answers(self.model.track(rows.values, times=rows.label), rows, start)
+        return self._answers(
+            self.model.track(rows.values, times=rows.times, labels=rows.label), rows, start
+        )
 
     def judge(self, rows: Stretch) -> Answers:
-        result = self.model.decompose(rows.values, times=rows.label, follows=False)
+        result = self.model.decompose(
+            rows.values, times=rows.times, labels=rows.label, follows=False
+        )
         # The stream itself knows nothing of these events, so it will never end them.
         result.events = [event._replace(ongoing=False) for event in result.events]
         return self._answers(result, rows, 0)

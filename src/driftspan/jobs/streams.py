@@ -12,9 +12,9 @@ import numpy as np
 
 from driftspan._files import make_folder
 from driftspan.errors import DriftspanError, InputError, StateError
-from driftspan.io.tables import Block, Layout, Source, TableFile
+from driftspan.io.tables import Source, TableFile
 from driftspan.io.tables.split import split
-from driftspan.jobs import _folder
+from driftspan.jobs import _folder, _journal
 from driftspan.jobs._job import Settings, Summary
 from driftspan.jobs._live_streams import run_live_streams
 from driftspan.jobs._runner import Progress, run_job
@@ -23,7 +23,7 @@ from driftspan.jobs._stream_index import (
     STREAM_LIST,
     MakeJob,
     Outcome,
-    saved_sensors,
+    saved_memory,
     settings_for,
     write_index,
 )
@@ -41,13 +41,15 @@ class Task:
     source: Source
     settings: Settings
 
-    def __call__(self) -> Outcome:
+    def __call__(self, *, exclusive: bool = True) -> Outcome:
+        """On a cluster it takes locks of its own, as a worker that seemed lost may go on."""
         try:
             # A worker that joined late has not been asked whether it shares the folder.
             assert self.settings.output is not None
             if not (shared := self.settings.output.parent).joinpath(_folder.LOCK).exists():
                 raise InputError(f"This worker cannot see {shared}.")
-            return Outcome.of(self.stream, run_job(self.make_job(self.source), self.settings))
+            job = self.make_job(self.source)
+            return Outcome.of(self.stream, run_job(job, self.settings, exclusive=exclusive))
         except Exception as error:  # One stream, however it fails, must not stop the others.
             return Outcome.failed(self.stream, error)
 
@@ -68,7 +70,7 @@ Spread = Callable[[Sequence[Task]], Iterable[Outcome]]
 
 
 def one_by_one(tasks: Sequence[Task]) -> Iterator[Outcome]:
-    return (task() for task in tasks)
+    return (task(exclusive=False) for task in tasks)
 
 
 def expand_patterns(inputs: Sequence[str]) -> tuple[list[str], bool]:
@@ -80,7 +82,7 @@ def expand_patterns(inputs: Sequence[str]) -> tuple[list[str], bool]:
         if not is_folder and (Path(name).exists() or glob.escape(name) == name):
             paths.append(name)
             continue
-        pattern = str(Path(glob.escape(name), "*")) if is_folder else name
+        pattern = str(Path(glob.escape(name), "[!_]*")) if is_folder else name
         # Path.glob takes no absolute pattern.
         matches = [p for p in glob.glob(pattern, recursive=True) if Path(p).is_file()]  # noqa: PTH207
         if not matches:
@@ -130,17 +132,16 @@ def run_streams(
             stack.enter_context(_folder.guarded_state(state))
             make_folder(state)
             _folder.remove_leftovers(state, "*.state")
+            _journal.settle(state, lambda: make_job(files[0]))
         if live:
-            assert by is not None
-            outcomes = run_live_streams(make_job, files[0], by, settings, protect)
+            outcomes = run_live_streams(make_job, files[0], settings, protect)
         else:
             stack.enter_context(Signals(patient=False))
             sources = _sources(files, by, settings, stack)
             outcomes = _run_all(make_job, sources, settings, spread, progress, protect)
         if len({outcome.error for outcome in outcomes}) == 1 and outcomes[0].error:
             raise InputError(outcomes[0].error)
-        names = [file.name for file in files]
-        return write_index(sample_job.command, names, outcomes, settings)
+        return write_index(sample_job.command, files, outcomes, settings)
 
 
 def _run_all(
@@ -153,6 +154,7 @@ def _run_all(
 ) -> list[Outcome]:
     tasks = []
     taken: dict[str, str] = {}
+    settings = settings.for_one_of(len(sources))
     for stream, source in sources.items():
         own = settings_for(stream, settings, taken)
         protect(own)
@@ -180,23 +182,7 @@ def _sources(
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     stack.callback(shutil.rmtree, folder, ignore_errors=True)
-    layout = files[0].open(saved_sensors(settings.state))
-    return dict(split(_all_blocks(files, layout), layout, by, folder))
-
-
-def _all_blocks(files: Sequence[TableFile], layout: Layout) -> Iterator[Block]:
-    yield from files[0].blocks()
-    for file in files[1:]:
-        own = file.open(layout.sensors)
-        if differing := {*own.sensors} ^ {*layout.sensors} | {*own.columns} ^ {*layout.columns}:
-            raise InputError(
-                f"{file.name} and {files[0].name} differ in the columns {sorted(differing)}. "
-                "With --by, all files need the same columns."
-            )
-        position = {name: index for index, name in enumerate(own.sensors)}
-        order = [position[name] for name in layout.sensors]
-        for block in file.blocks():
-            yield replace(block, values=block.values.take(order, axis=1))
+    return dict(split(files, saved_memory(settings.state), folder))
 
 
 def _stream_names(paths: list[str]) -> list[str]:

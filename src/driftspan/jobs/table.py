@@ -6,7 +6,7 @@ and, through `cli._execute.execute_tables`, many streams. `jobs/track.py` is the
 """
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,9 +17,10 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.errors import InputError, StateError
 from driftspan.io import writers
-from driftspan.io.tables import Block, Layout, Source, TableFile, as_text
+from driftspan.io.tables import Block, Layout, Source, TableFile, line_of
 from driftspan.jobs._answers import Answers, Stretch
 from driftspan.jobs._job import Job, Summary
+from driftspan.jobs._table_bookmark import TableBookmark
 from driftspan.jobs._table_counts import TableCounts, columns_note, listing
 
 __all__ = ["Answers", "Stretch", "TableCounts", "TableJob"]
@@ -32,6 +33,8 @@ class TableJob(Job[Block]):
 
     option_for: ClassVar[dict[str, str]] = {}
     """How to choose each model that an error may recommend."""
+    repairs: ClassVar[tuple[str, ...]] = ("filled", "cleaned")
+    """The per-cell results that stand in for the input, and so give states as words."""
 
     layout: Layout
     counts: TableCounts
@@ -64,23 +67,28 @@ class TableJob(Job[Block]):
 
     def stretch(self, block: Block, first_row: int) -> Stretch:
         times = [block.labels[name] for name in self.layout.times]
-        return Stretch(block.values, first_row, partial(_label, times) if times else None)
+        label = partial(_label, times) if times else None
+        has_dates = self.layout.has_dates and block.times is not None
+        clock = np.asarray(block.times, "datetime64[ns]") if has_dates else None
+        return Stretch(block.values, first_row, label, clock)
 
     def summarize(self) -> Summary:
         """Describe the table. A subclass adds its own entries to these."""
-        return self.counts.describe(self.layout)
+        return self.counts.describe(self.layout, self.source.report())
 
     def open(self) -> None:
-        expected = self.memory.get("sensors", [])
-        self.layout = self.source.open(expected)
+        # A model that was saved from Python knows its sensors itself.
+        names = getattr(getattr(self, "model", None), "feature_names_in_", ())
+        expected = self.memory.get("sensors") or [str(name) for name in names]
+        self.layout = self.source.open(expected, self.memory)
         self._follow(expected or self.layout.sensors)
+        self.memory.setdefault("left_out", list(self.layout.left_out))
         if self.live and isinstance(self.source, TableFile):
-            self.announce(columns_note(self.layout))
+            for note in columns_note(self.layout), *self.layout.notes:
+                self.announce(note)
 
     def adopt(self, model: Any) -> None:
-        """Check the columns of a model that was saved from Python. Subclasses call this too."""
-        if (names := getattr(model, "feature_names_in_", None)) is not None:
-            self._follow([str(name) for name in names])
+        """Check the width of a model that knows no names. Subclasses call this too."""
         width = getattr(model, "n_features_in_", len(self.layout.sensors))
         if width != len(self.layout.sensors):
             raise StateError(
@@ -95,13 +103,13 @@ class TableJob(Job[Block]):
         """Put a block's sensors in the model's order."""
         if self._order is None:
             return block
-        return replace(block, values=block.values.take(self._order, axis=1))
+        return replace(block, values=self.in_model_order(block.values))
 
-    def identity(self, block: Block) -> Sequence[bytes | Array]:
-        # NaN has many bit patterns, and which one a gap gets depends on how it was parsed.
-        values = np.where(np.isnan(block.values), np.nan, block.values)
-        times = (as_text(block.labels[name]).fill_null("") + "\n" for name in self.layout.times)
-        return [values, *(column.str.join("").item().encode() for column in times)]
+    def in_model_order(self, values: Array) -> Array:
+        return values if self._order is None else values.take(self._order, axis=1)
+
+    def bookmark(self) -> TableBookmark:
+        return TableBookmark(self.source, self.layout, self.arranged)
 
     def fraction(self) -> float | None:
         return self.source.fraction()
@@ -145,7 +153,7 @@ class TableJob(Job[Block]):
     def _follow(self, sensors: list[str]) -> None:
         """Take the sensors in the order that the model knows, or refuse other ones by name."""
         found = self.layout.sensors
-        if set(found) != set(sensors):
+        if found != sensors and set(found) != set(sensors):
             lacking = listing(sorted(set(sensors) - set(found)))
             new = listing(sorted(set(found) - set(sensors)))
             faults = [f"the table lacks the sensors {lacking}"] * bool(lacking)
@@ -153,9 +161,8 @@ class TableJob(Job[Block]):
             raise StateError(", and ".join(faults) + ".")
         if found != sensors:
             position = {name: index for index, name in enumerate(found)}
-            current = self._order or range(len(found))
-            self._order = [current[position[name]] for name in sensors]
-        self.layout = replace(self.layout, sensors=sensors)
+            self._order = [position[name] for name in sensors]
+            self.layout = replace(self.layout, sensors=sensors)
         self.memory["sensors"] = sensors
 
     def _judged(self, block: Block) -> Iterator[tuple[Block, Stretch, Answers]]:
@@ -167,7 +174,7 @@ class TableJob(Job[Block]):
             count = 1 if warm_up is None else warm_up or len(block)
             piece, block = block[:count], block[count:]
             rows = self.stretch(piece, row)
-            answers = self._learn(piece, rows)
+            answers = self.answer(rows, piece.lines)
             if warm_up == 0 or answers.ready.any():
                 yield piece, rows, answers
             else:
@@ -182,33 +189,37 @@ class TableJob(Job[Block]):
         rows = self.stretch(block, self._held_from)
         return block, rows, replace(self.judge(rows), ready=np.zeros(len(block), np.bool_))
 
-    def _learn(self, block: Block, rows: Stretch) -> Answers:
+    def answer(self, rows: Stretch, lines: Array) -> Answers:
+        """`learn`, with any refusal in the terms of the table."""
         try:
             return self.learn(rows)
         except InputError as error:
             if error.row is None or error.column is None:
                 raise InputError(f"{self.name}: {error}") from error
-            line = f"{self.layout.format.place} {block.lines[error.row]}"
+            line = f"{self.layout.format.place} {line_of(lines[error.row])}"
             option = self.option_for.get(error.better_model or "")
             raise InputError(
                 f"{self.name}, {line}, column {self.layout.sensors[error.column]!r}: {error.cause}."
                 + (f" Use {option}, which can." if option else "")
             ) from error
 
+    def json_lines(self, block: Block, numbers: Array, answers: Answers) -> bytes:
+        """One line for each row; `numbers` are those of the rows in their streams."""
+        columns = _beside_labels(block, numbers, self.live_columns(answers))
+        return writers.json_lines(columns, self.layout.format.unquoted & block.labels.keys())
+
     def _deliver(self, block: Block, rows: Stretch, answers: Answers) -> None:
-        self.counts.count(block, answers.ready)
+        self.counts.count(block, answers.ready, self.layout.sensors)
         self.record(rows, answers)
+        numbers = np.arange(rows.first_row, rows.first_row + len(block))
         if not self.writes_files:
-            columns = _beside_labels(block, rows.first_row, self.live_columns(answers))
-            self.emit(
-                writers.json_lines(columns, self.layout.format.unquoted & block.labels.keys())
-            )
+            self.emit(self.json_lines(block, numbers, answers))
             return
         cell_writer = self._cell_writer()
         results: dict[str, writers.Column] = {**answers.rows, "warm_up": ~answers.ready}
-        self.write_rows(self.row_file, _beside_labels(block, rows.first_row, results))
+        self.write_rows(self.row_file, _beside_labels(block, numbers, results))
         for stem, cells in answers.cells.items():
-            cell_writer.write(self.parts, stem, block, cells)
+            cell_writer.write(self.parts, stem, block, cells, in_words=stem in self.repairs)
 
 
 def _label(times: list[Any], row: int) -> str:
@@ -216,10 +227,10 @@ def _label(times: list[Any], row: int) -> str:
 
 
 def _beside_labels(
-    block: Block, first_row: int, results: dict[str, writers.Column]
+    block: Block, numbers: Array, results: dict[str, writers.Column]
 ) -> dict[str, writers.Column]:
     """Put the row's number and the columns that pass through before the results."""
-    columns: dict[str, writers.Column] = {"row": np.arange(first_row, first_row + len(block))}
+    columns: dict[str, writers.Column] = {"row": numbers}
     for name, column in block.labels.items():
         title = name
         while title in columns or title in results or (title != name and title in block.labels):

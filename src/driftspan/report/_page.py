@@ -78,6 +78,19 @@ class Page:
         cells = [[cell if isinstance(cell, Link) else show(cell) for cell in row] for row in rows]
         self._items.append({"kind": "table", "columns": columns, "rows": cells, "numeric": numeric})
 
+    def summary(self, summary: Mapping[str, Any]) -> None:
+        """Add the figures, notes and lists of a command's summary, as they come."""
+        figures = {k: v for k, v in summary.items() if isinstance(v, Real) and v}
+        self.facts({key.replace("_", " ").capitalize(): value for key, value in figures.items()})
+        for note in summary.get("notes", ()):
+            self.text(note)
+        for key, rows in summary.items():
+            if isinstance(rows, list) and rows and isinstance(rows[0], dict):
+                self.heading(key.replace("_", " ").capitalize())
+                cells = [[_in_short(cell) for cell in row.values()] for row in rows[:10]]
+                self.table([name.replace("_", " ").capitalize() for name in rows[0]], cells)
+        self.text("A short stream among many has no plots. Run it by itself to see them.")
+
     def image(self, data: bytes, description: str, media_type: str = "image/png") -> None:
         """Embed an encoded picture."""
         address = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
@@ -106,6 +119,14 @@ class Page:
 
     def html(self) -> str:
         return _template().render(**self._head, items=self._items, version=__version__)
+
+
+def _in_short(cell: object) -> object:
+    if isinstance(cell, list):
+        return ", ".join(
+            str(item.get("name", "") if isinstance(item, dict) else item) for item in cell
+        )
+    return cell
 
 
 def _label_log_axes(axes: Any) -> None:

@@ -1,7 +1,24 @@
-"""Tables as people export them, read in blocks of bounded size."""
+"""Tables as people export them, read in blocks of bounded size.
 
+A `Reader` knows one format and yields cells. `describe` surveys the columns once. A `Stream`
+turns the records into rows in order of time, which for a long table means putting them on a grid.
+"""
+
+from driftspan.io.tables._account import Account, line_of
 from driftspan.io.tables._cells import as_text
 from driftspan.io.tables._file import TableFile
+from driftspan.io.tables._released import readings_by_release
 from driftspan.io.tables._types import Block, Format, Layout, Source, TableOptions
 
-__all__ = ["Block", "Format", "Layout", "Source", "TableFile", "TableOptions", "as_text"]
+__all__ = [
+    "Account",
+    "Block",
+    "Format",
+    "Layout",
+    "Source",
+    "TableFile",
+    "TableOptions",
+    "as_text",
+    "line_of",
+    "readings_by_release",
+]

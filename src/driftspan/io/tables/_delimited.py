@@ -1,302 +1,258 @@
-"""Delimited and space-aligned text.
+"""Delimited and space-aligned text, in a dialect that is already known."""
 
-Polars parses a chunk whose rows are all regular. Any other chunk goes through the `csv` module,
-which is slower but can say which line is at fault.
-"""
-
-import csv
 import re
-from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
+from driftspan._types import Array
 from driftspan.errors import InputError
-from driftspan.io.tables._cells import (
-    Kind,
-    Numbers,
-    block_from_rows,
-    find_decimal,
-    kind_of,
-    stack,
-    tidy_labels,
-)
-from driftspan.io.tables._head import HEAD_ROWS, Row, find_head, is_numbering, kinds_of
+from driftspan.io.tables._account import BLANK, CONTINUED, DAMAGED, HEADER, REMARK, Account
+from driftspan.io.tables._cells import Kind, kind_of, tidy
+from driftspan.io.tables._dialect import ALIGNED, ANNOTATION, sniff, split, split_plainly
 from driftspan.io.tables._text import Text
-from driftspan.io.tables._types import Block, Format, Reader, TableOptions, line_range
+from driftspan.io.tables._types import Cells, Format, Reader, TableOptions, line_range
 
-if TYPE_CHECKING:
-    from _csv import Reader as CsvReader
-
-_ALIGNED = "  "
-"""Stands for a tab or two or more spaces, so that a cell may hold single spaces."""
-_SEPARATORS = (",", ";", "\t", "|", _ALIGNED, " ")
-_SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " "}
-_GAP = re.compile(r"[ \t]{2,}")
-_COMMA_NUMBER = re.compile(r"-?\d+(?:,\d+)?")
-_REMARK_NOTE = "Skipped remarks among the rows"
-_HEAD_CHARACTERS = 1_000_000
-_SNIFFED_CHARACTERS = 2000
-# Below this many rows, setting up Polars for each column costs more than it saves.
-_FEW_ROWS = 40
+_BETWEEN = "\0"
+"""Stands between the cells of a record, since no cell can hold it."""
+_MOST_LINES_IN_CELL = 100
+# Polars' own reader pays for each column, and repays it only on enough rows.
+_FEWEST_ROWS_PER_COLUMN = 2
+_INFLUX_COLUMNS = {"column_1", "result", "table", "_start", "_stop", "_time", "_value"}
 
 
 class DelimitedReader(Reader):
     def __init__(self, text: Text, options: TableOptions) -> None:
         super().__init__(text.name, options)
-        self._text = text
-        separator = _SEPARATOR_WORDS.get(options.separator or "", options.separator)
-        if separator is not None and (len(separator.encode()) != 1 or separator in '"\n\r'):
-            raise InputError(f"--sep must be one character, 'tab' or 'space'; got {separator!r}.")
-        candidates = [separator] if separator else list(_SEPARATORS)
-        if options.decimal == "," and not separator:
-            candidates.append(candidates.pop(0))
-        lines = self._first_lines(candidates)
-        self._separator = _best_separator(lines, candidates)
-        rows = self._head_rows(lines)
-        self.check_width(max((len(cells) for _, cells in rows), default=0))
-        self._head = head = find_head(
-            self.name, rows, options.header, spaced=self._separator == " "
-        )
-        self.names, self.notes = head.names, head.notes("line")
-        self._header_text = next(
-            (lines[line - 1] for line, cells in rows if head.titles and cells == head.titles), None
-        )
-        self.numbers = Numbers(self.name, options.decimal, options.missing)
+        self.text = text
+        self.dialect = dialect = sniff(text, options)
+        self.names = dialect.head.names
+        self._position = {name: index for index, name in enumerate(self.names)}
+        self._marks: dict[str, str] = {}
         suffix = PurePath(self.name.removesuffix(".gz")).suffix.lower()
         self.format = Format(
             "delimited",
             suffix if suffix in (".csv", ".tsv", ".tab", ".txt", ".dat") else ".csv",
-            separator=self._separator[0],
+            separator=dialect.separator[0],
             compressed=text.compressed,
-            titles=head.title_of(),
+            titles=dialect.head.title_of(),
         )
-        decimal = options.decimal or self._find_decimal()
-        self.numbers.decimal = decimal
-        self.format = replace(self.format, decimal="," if decimal == "," else ".")
+        if {"_time", "_value"} <= self._position.keys():
+            self.tags = tuple(name for name in self.names if name not in _INFLUX_COLUMNS)
+        gap = f"\\x{ord(dialect.separator[0]):02x}"
+        cell = rf'(?: *"[^"{gap}]*"|[^"{gap}]*)'
+        self._blank_or_marked = rf'^(?:\s*#|\u{{feff}}|[\s"{gap}\x1a]*$)|\x00'
+        self._simply_quoted = rf"^{cell}(?:{gap}{cell})*$"
 
-    def read(self, sensors: list[str], labels: list[str]) -> Generator[Block, None, None]:
-        unfinished = ""
-        for line, text in self._text.chunks():
-            self.fraction = self._text.fraction
-            if (above := self._head.first_line - line) > 0:
-                line, text = line + above, "".join(text.split("\n", above)[above:])
-            line, text, unfinished = line - unfinished.count("\n"), unfinished + text, ""
-            if block := self._parse_regular(text, line, sensors, labels):
-                yield block
+    def expect(self, marks: dict[str, str]) -> None:
+        self._marks = marks
+
+    def read(self, sensors: list[str], labels: list[str], account: Account) -> Iterator[Cells]:
+        self.dialect.head.count_lines(account)
+        account.lines += self.dialect.head.first_line - 1
+        chosen = np.array([self._position[name] for name in sensors], np.uint32)
+        marks = {self._marks.get(name) for name in sensors}
+        mark = marks.pop() if len(marks) == 1 else None if sensors else "."
+        waiting, chunks = "", self._body()
+        while (chunk := next(chunks, None)) or waiting:
+            if chunk:
+                first, text = chunk[0] - waiting.count("\n"), waiting + chunk[1]
+            else:
+                first, text = account.lines + 1, waiting
+            if mark and (cells := self._parse_regular(text, first, sensors, labels, mark)):
+                account.lines, waiting = first - 1 + len(cells.lines), ""
+                yield cells
                 continue
-            rows, lines, unfinished, fault = self._parse_carefully(text, line)
-            if rows:
-                yield block_from_rows(rows, lines, self.names, sensors, labels, self.numbers)
-            if fault:
-                raise InputError(f"{self.name}, {fault}")
-        if unfinished:
-            line += text.count("\n") - unfinished.count("\n")
-            raise InputError(f"{self.name}, line {line}: a quotation mark is never closed.")
+            flat, lines, waiting = self._parse(text, first, account, is_last=chunk is None)
+            if len(lines):
+                starts = np.arange(0, len(flat), len(self.names), dtype=np.uint32)
+                passed = {name: tidy(flat.gather(starts + self._position[name])) for name in labels}
+                yield Cells(lines, passed, text=flat.gather((starts[:, None] + chosen).ravel()))
 
-    def _first_lines(self, candidates: list[str]) -> list[str]:
-        """Return enough lines to judge by. A pipe cannot wait for more than its first row."""
-        lines: list[str] = []
-        size = 0
-        for _, line in self._text.lines():
-            lines.append(line)
-            size += len(line)
-            if len(lines) >= HEAD_ROWS or (size > _HEAD_CHARACTERS and len(lines) > 5):
+    def glance(self, labels: list[str]) -> Iterator[Cells]:
+        last, separator = max(self._position[name] for name in labels), self.dialect.separator
+        if separator in (ALIGNED, " ") or last > 3 or any('"' in t for _, t in self._body(1)):
+            yield from super().glance(labels)
+            return
+        for first, text in self._body():
+            lines = pl.read_lines(text.replace('"', "").encode()).to_series()
+            fields = lines.str.split_exact(separator, last).struct.unnest().get_columns()
+            passed = {name: tidy(fields[self._position[name]]) for name in labels}
+            yield Cells(line_range(first, len(lines)), passed)
+
+    def _body(self, most_chunks: int = -1) -> Iterator[tuple[int, str]]:
+        for line, text in self.text.chunks():
+            self.fraction = self.text.fraction
+            if (above := self.dialect.head.first_line - line) > 0:
+                line, text = line + above, "".join(text.split("\n", above)[above:])
+            if text:
+                yield line, text
+                if not (most_chunks := most_chunks - 1):
+                    return
+
+    def _parse(
+        self, text: str, first: int, account: Account, *, is_last: bool
+    ) -> tuple[pl.Series, Array, str]:
+        """Return all cells row by row, the rows' lines, and lines that wait for the next chunk."""
+        separator, width = self.dialect.separator, len(self.names)
+        records = lines = pl.Series([text[:-1]]).str.split("\n").explode(empty_as_null=False)
+        is_odd = lines.str.contains(self._blank_or_marked) | (
+            lines == (self.dialect.header_text or "")
+        )
+        if separator in (ALIGNED, " "):
+            gap = r"[ \t]{2,}|\t" if separator == ALIGNED else r"[ \t]+"
+            records = lines.str.strip_chars().str.replace_all(gap, _BETWEEN)
+            is_odd, separator = is_odd | lines.str.contains('"', literal=True), _BETWEEN
+        elif '"' in text:
+            is_odd = is_odd | ~lines.str.contains(self._simply_quoted)
+            records = lines.str.replace_all('"', "", literal=True)
+        rows = records.str.split(separator)
+        odd = np.flatnonzero((is_odd.fill_null(False) | (rows.list.len() != width)).to_numpy())
+        is_row, end = np.ones(len(lines), np.bool_), len(lines)
+        if len(odd):
+            every, mended, done = lines.to_list(), {}, 0
+            for index in odd.tolist():
+                if index < done:
+                    continue
+                cells, length = self._record(every, index, is_last)
+                if not length:
+                    end = index
+                    break
+                done = index + length
+                is_row[index:done] = False
+                account.skip(CONTINUED, range(first + index + 1, first + done))
+                if row := self._checked(cells, every[index], first + index, account):
+                    mended[index], is_row[index] = _BETWEEN.join(row), True
+            is_row[end:] = False
+            order, is_plain = np.flatnonzero(is_row), is_row.copy()
+            is_plain[list(mended)] = False
+            others = pl.Series(list(mended.values()), dtype=pl.String).str.split(_BETWEEN)
+            places = np.concatenate([np.flatnonzero(is_plain), np.fromiter(mended, np.int64)])
+            rows = pl.concat([rows.filter(is_plain), others]).gather(np.argsort(places))
+        else:
+            order = np.arange(end)
+        account.lines = first - 1 + end
+        waiting = "".join(f"{line}\n" for line in lines[end:])
+        return rows.explode(empty_as_null=False), first + order, waiting
+
+    def _record(self, lines: list[str], index: int, is_last: bool) -> tuple[list[str], int]:
+        """Return the cells that start in a line, and their number of lines; 0 if more must come.
+
+        A quotation mark that would swallow whole rows is just text, such as a ditto mark.
+        """
+        separator, width = self.dialect.separator, len(self.names)
+        line = lines[index].rpartition("\0")[2].removeprefix("\ufeff")
+        if (cells := split([line], separator, strict=True)) is not None:
+            return cells, 1
+        plain = split_plainly(line, separator)
+        for stop in range(index + 2, index + _MOST_LINES_IN_CELL) if line.count('"') % 2 else ():
+            if stop > len(lines):
+                if is_last:
+                    break
+                return [], 0
+            following = split_plainly(lines[stop - 1], separator)
+            if len(following) == width and following[0].count('"') != 1 and self._leads(following):
                 break
-            is_header = self.options.header and len(lines) == 1
-            if self._text.live and not is_header and _ends_in_data(lines, candidates):
+            if "\0" in lines[stop - 1]:
                 break
-        return lines
+            cells = split([line, *lines[index + 1 : stop]], separator, strict=True)
+            if cells is not None and len(cells) == width:
+                return cells, stop - index
+        lenient = split([line], separator) if line.count('"') > 1 else None
+        return (lenient if lenient and len(lenient) == width else plain), 1
 
-    def _head_rows(self, lines: list[str]) -> list[Row]:
-        # NumPy writes its header as a comment.
-        lines = [line[2:] if _is_comment_above_data(line) else line for line in lines]
-        reader = _split(lines, self._separator)
-        rows, line = [], 1
-        try:
-            for cells in reader:
-                if not lines[line - 1].startswith("# "):
-                    rows.append((line, [cell.strip() for cell in cells]))
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(f"{self.name}, {_csv_fault(line, error)}") from None
-        return rows
+    def _leads(self, cells: list[str]) -> bool:
+        """Whether the first cell is of the kind that rows begin with."""
+        usual = self.dialect.head.kinds.get(0)
+        return usual is None or kind_of(cells[0].strip(' "')) in (usual, Kind.MISSING)
 
-    def _find_decimal(self) -> str | None:
-        block = next(self.read([], self.names), None)
-        if block is None:
+    def _checked(
+        self, cells: list[str], text: str, line: int, account: Account
+    ) -> list[str] | None:
+        """Return a row with a cell for each column, or account for the line."""
+        head, width = self.dialect.head, len(self.names)
+        stripped = [cell.strip(" \t\x1a") for cell in cells]
+        is_whole = len(cells) >= head.required and not any(stripped[width:])
+        if "\0" in text:
+            # What follows the zeros is a row that lost nothing only if it begins with its time.
+            if not (is_whole and cells and kind_of(stripped[0]) is Kind.TIME):
+                account.skip_zeros(line)
+                return None
+            account.note_zeros(line)
+        if not any(stripped):
+            reason = BLANK
+        elif head.titles and [*stripped, *[""] * width][:width] == head.titles:
+            reason = HEADER
+        elif ANNOTATION.match(text) or (text.startswith("# ") and 0 in head.kinds):
+            reason = REMARK
+        elif self.tags and {"_time", "_value"} <= set(stripped):
+            raise InputError(
+                f"{self.name}, line {line}: a table with other columns begins here. Export each "
+                "measurement by itself, or end the query with keep() and the same columns for all."
+            )
+        elif is_whole:
+            return [*cells, *[""] * width][:width]
+        elif text.lstrip().startswith("#") or not re.search(r"\d", text):
+            reason = REMARK
+        else:
+            fault = f"{len(cells)} cells, where the table has {width} columns: {text[:60]!r}"
+            account.skip(DAMAGED, [line], fault)
             return None
-        sample = block[: 1 if self._text.live else max(4, 20_000 // len(self.names))]
-        ignored = {*self.options.ignore, *self.options.time, self.options.by}
-        for rows in (sample,) if self._text.live else (sample, block):
-            cells = stack([column for name, column in rows.labels.items() if name not in ignored])
-            if decimal := find_decimal(cells):
-                return decimal
+        account.skip(reason, [line])
         return None
 
     def _parse_regular(
-        self, text: str, line: int, sensors: list[str], labels: list[str]
-    ) -> Block | None:
-        """Parse a chunk with Polars, or return None if any row is unusual."""
-        separator, width = self._separator, len(self.names)
+        self, text: str, first: int, sensors: list[str], labels: list[str], mark: str
+    ) -> Cells | None:
+        """A quicker way to the same result, for a chunk of nothing but plain numbers and labels."""
+        separator, width = self.dialect.separator, len(self.names)
+        if separator in (ALIGNED, " ", mark) or any(sign in text for sign in '"#\0\ufeff\x1a'):
+            return None
         data = text.encode()
         codes = np.frombuffer(data, dtype=np.uint8)
         count = int(np.count_nonzero(codes == ord("\n")))
-        if (
-            count < _FEW_ROWS
-            or separator == _ALIGNED
-            or np.count_nonzero(codes == ord(separator)) != count * (width - 1)
-            or ("#" in text and (text.startswith("# ") or "\n# " in text))
-            or (self._header_text and self._header_text + "\n" in text)
-            or ('"' in text and (text.count('"') % 2 or ' "' in text))
-        ):
+        if count < _FEWEST_ROWS_PER_COLUMN * width + 40 or width == 1:
             return None
-        columns = self._read_columns(data, set(sensors))
-        is_typed = columns is not None and not self._may_group_with_points(codes, columns)
-        if not is_typed and sensors:
-            columns = self._read_columns(data, set())
-        if columns is None or len(columns[self.names[0]]) != count:
+        if np.count_nonzero(codes == ord(separator)) != count * (width - 1):
             return None
-        # A separator between quotes can hide a short row from the count above.
-        if ('"' in text and columns[self.names[-1]].has_nulls()) or _has_empty_row(columns):
-            return None
-        passed = tidy_labels({name: columns[name] for name in labels}, count)
-        lines, numeric = line_range(line, count), [columns[name] for name in sensors]
-        if is_typed and sensors:
-            values = pl.DataFrame(numeric).to_numpy(order="c", writable=True)
-            return Block(self.numbers.blank(values), lines, passed)
-        return self.numbers.block(sensors, stack(numeric).alias(""), lines, passed)
-
-    def _read_columns(self, data: bytes, numeric: set[str]) -> dict[str, pl.Series] | None:
+        numeric = set(sensors)
         types = [pl.Float64 if name in numeric else pl.String for name in self.names]
         try:
-            frame = pl.read_csv(
+            columns = pl.read_csv(
                 data,
                 has_header=False,
-                separator=self._separator,
+                separator=separator,
                 schema={f"c{index}": dtype for index, dtype in enumerate(types)},
-                decimal_comma=self.numbers.decimal == "," and self._separator != ",",
-            )
+                decimal_comma=mark == ",",
+            ).get_columns()
         except pl.exceptions.PolarsError:
             return None
-        return dict(zip(self.names, frame.get_columns(), strict=True))
+        texts = {j: tidy(c) for j, c in enumerate(columns) if c.dtype == pl.String}
+        if len(columns[0]) != count or self._has_odd_row(text, columns, texts):
+            return None
+        # Beside decimal commas 1.234 is a thousand and more, which Polars would misread.
+        if mark == "," and np.count_nonzero(codes == ord(".")) > sum(
+            column.str.count_matches(".", literal=True).sum() for column in texts.values()
+        ):
+            return None
+        frame = pl.DataFrame([columns[self._position[name]] for name in sensors])
+        numbers = frame.to_numpy(order="c", writable=True) if sensors else None
+        passed = {name: texts[self._position[name]] for name in labels}
+        return Cells(line_range(first, count), passed, numbers)
 
-    def _may_group_with_points(self, codes: np.ndarray, columns: dict[str, pl.Series]) -> bool:
-        """Beside decimal commas 1.234 is a thousand and more, which Polars would misread."""
-        if self.numbers.decimal != ",":
+    def _has_odd_row(
+        self, text: str, columns: list[pl.Series], texts: dict[int, pl.Series]
+    ) -> bool:
+        """Whether a row is blank, or may repeat the header."""
+        tidied = [texts.get(j, column) for j, column in enumerate(columns)]
+        if all(column.has_nulls() for column in tidied):
+            is_null = [column.is_null().to_numpy() for column in tidied]
+            if np.logical_and.reduce(is_null).any():
+                return True
+        header, titles = self.dialect.header_text, self.dialect.head.titles
+        if not (header and titles):
             return False
-        texts = (column for column in columns.values() if column.dtype == pl.String)
-        in_text = sum(column.str.count_matches(".", literal=True).sum() for column in texts)
-        return bool(np.count_nonzero(codes == ord(".")) > in_text)
-
-    def _parse_carefully(
-        self, text: str, first: int
-    ) -> tuple[list[list[str]], list[int], str, str | None]:
-        """Return rows, their lines, a record that the next chunk must finish, and any fault."""
-        width, required, titles = len(self.names), self._head.required, self._head.titles
-        lines = text.split("\n")[:-1]
-        reader = _split(lines, self._separator, strict=True)
-        rows: list[list[str]] = []
-        starts: list[int] = []
-        done = 0
-        try:
-            for cells in reader:
-                start, done = done, reader.line_num
-                if lines[start].startswith("# ") or not any(map(str.strip, cells)):
-                    continue
-                if titles and cells[0].strip() == titles[0] and [*map(str.strip, cells)] == titles:
-                    continue
-                if len(cells) < required or any(map(str.strip, cells[width:])):
-                    if lines[start].startswith("#") or not re.search(r"\d", lines[start]):
-                        self._note_remark(first + start)
-                        continue
-                    fault = (
-                        f"line {first + start}: {len(cells)} cells, where the table has {width} "
-                        f"columns. Correct or remove the line: {lines[start][:60]!r}"
-                    )
-                    return rows, starts, "", fault
-                rows.append(cells + [""] * (width - len(cells)))
-                starts.append(first + start)
-        except csv.Error as error:
-            if "end of data" in str(error):
-                return rows, starts, "\n".join(lines[done:]) + "\n", None
-            return rows, starts, "", _csv_fault(first + done, error)
-        return rows, starts, "", None
-
-    def _note_remark(self, line: int) -> None:
-        if not any(note.startswith(_REMARK_NOTE) for note in self.notes):
-            self.notes.append(f"{_REMARK_NOTE}, the first at line {line}.")
-
-
-def _split(lines: Iterable[str], separator: str, *, strict: bool = False) -> "CsvReader":
-    if separator == _ALIGNED:
-        lines, separator = (_GAP.sub("\t", line.strip()) for line in lines), "\t"
-    elif separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    ended = (line + "\n" for line in lines)
-    return csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
-def _sniffed_rows(lines: list[str], separator: str) -> Iterator[list[str]]:
-    for line in lines:
-        cells = next(_split([line[:_SNIFFED_CHARACTERS]], separator), [])
-        yield [cell.strip() for cell in cells]
-
-
-def _best_separator(lines: list[str], candidates: list[str]) -> str:
-    """Choose the separator that leaves the most text in numbers and times."""
-    filled = [line for line in lines if line.strip()]
-    lines = filled[-20:]
-    has_one_name = len(filled) > 1 and "," not in filled[0] and " " not in filled[0].strip()
-    if ";" in candidates and has_one_name and all(map(_COMMA_NUMBER.fullmatch, filled[1:])):
-        return ";"
-
-    def merit(separator: str) -> tuple[float, int]:
-        rows = list(_sniffed_rows(lines, separator))
-        if all(len(cells) < 2 for cells in rows[len(rows) // 2 :]):
-            return 0, 0
-        understood = sum(
-            len(cell.replace(" ", ""))
-            for cells in rows
-            for cell, kind in zip(cells, kinds_of(cells), strict=False)
-            if kind is not Kind.TEXT
-        )
-        # Runs of spaces swallow empty cells and split names, so they must win clearly.
-        alike = Counter(map(len, rows)).most_common(1)[0][1]
-        return understood * alike * (0.7 if separator.isspace() and separator != "\t" else 1), alike
-
-    best = max(candidates, key=merit)
-    if best == _ALIGNED and list(_sniffed_rows(filled, best)) == list(_sniffed_rows(filled, " ")):
-        # No cell holds a space, and a long number may later narrow a gap to one.
-        return " "
-    return best
-
-
-def _ends_in_data(lines: list[str], candidates: list[str]) -> bool:
-    """Whether the last line is a row of data, and not a title or a header."""
-    separator = _best_separator(lines[-1:], candidates)
-    *above, cells = _sniffed_rows(lines[-2:], separator)
-    kinds = Counter(kinds_of(cells))
-    if lines[-1].startswith("# ") or (len(lines) == 1 and is_numbering(cells)):
-        return False
-    if above and len(above[0]) == len(cells) and all(above[0][1:]):
-        return kinds[Kind.NUMBER] + kinds[Kind.TIME] > 0
-    return kinds[Kind.NUMBER] > kinds[Kind.TEXT]
-
-
-def _is_comment_above_data(line: str) -> bool:
-    return line.startswith("# ") and kind_of(re.split(r"[,;\s]", line[2:])[0]) is Kind.TEXT
-
-
-def _has_empty_row(columns: dict[str, pl.Series]) -> bool:
-    if not all(column.has_nulls() for column in columns.values()):
-        return False
-    return bool(np.logical_and.reduce([c.is_null().to_numpy() for c in columns.values()]).any())
-
-
-def _csv_fault(line: int, error: csv.Error) -> str:
-    return f"line {line}: a cell is too long or wrongly quoted ({error})."
+        titled = next((j for j in texts if titles[j]), None)
+        return header + "\n" in text if titled is None else titles[titled] in texts[titled]

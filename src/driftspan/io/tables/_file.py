@@ -2,28 +2,36 @@
 
 import codecs
 import gzip
-import re
 import zipfile
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 from python_calamine import CalamineError
 
+from driftspan._types import Array
 from driftspan.errors import InputError, check_choice
+from driftspan.io.tables._account import DAMAGED, REMARK, TOTALS
 from driftspan.io.tables._delimited import DelimitedReader
-from driftspan.io.tables._jsonl import JsonLinesReader
-from driftspan.io.tables._roles import find_layout, warn_of_late_numbers, without_totals
+from driftspan.io.tables._describe import STREAM, describe
+from driftspan.io.tables._json import open_json
+from driftspan.io.tables._roles import COUNTER, IDENTIFIER, TEXT
+from driftspan.io.tables._stream import Stream
+from driftspan.io.tables._survey import check_damage
 from driftspan.io.tables._text import Text
+from driftspan.io.tables._times import DATE_ORDERS, NAT, parse_step
 from driftspan.io.tables._typed import NpyReader, ParquetReader
-from driftspan.io.tables._types import Block, Layout, Reader, TableOptions
+from driftspan.io.tables._types import Block, Layout, Memory, Reader, TableOptions
 from driftspan.io.tables._workbook import WorkbookReader
 
 _DAMAGE = (
     CalamineError,
     EOFError,
+    NotImplementedError,
     UnicodeError,
     gzip.BadGzipFile,
     pl.exceptions.PanicException,
@@ -31,11 +39,18 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
 )
-_STARTS_AS_JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:[-\d{"\[]|null|$)|\{\s*$)')
+_TOTAL = (
+    r"(?i)^\s*(?:(?:grand |sub ?)?totals?|sum|summe|average|avg|mean|median|mittelwert|min|max"
+    r"|minimum|maximum|range|count|st(?:d|andard)?\.? ?dev(?:iation)?|std|variance)\.?:?\s*$"
+)
+# A pipe is refused for being mostly damaged only once it has had this many damaged lines.
+_PIPE_PATIENCE = 1000
 
 
-class TableFile:
+class TableFile(Stream):
     """A table to be read in blocks; "-" is standard input.
+
+    With the option `by`, `jobs.streams` splits its `records` into a stream for each device.
 
     Examples
     --------
@@ -46,43 +61,67 @@ class TableFile:
     """
 
     def __init__(self, path: str | Path, options: TableOptions | None = None) -> None:
-        self.options = options or TableOptions()
-        self.name = "standard input" if path == "-" else str(path)
         # Absolute, because a cluster worker has another working folder.
-        self._path = None if path == "-" else Path(path).absolute()
-        self.live = self._path is None or self._path.is_fifo() or self._path.is_char_device()
-        self.inputs: list[Path | str] = [self._path or "-"]
+        self._path = file = None if path == "-" else Path(path).absolute()
+        live = file is None or file.is_fifo() or file.is_char_device()
+        super().__init__(str(path) if file else "standard input", options or TableOptions(), live)
+        self.inputs = [file or "-"]
         self._text: Text | None = None
 
-    def open(self, expected: Sequence[str] = ()) -> Layout:
+    def open(self, expected: Sequence[str] = (), memory: Memory | None = None) -> Layout:
         """Work out the format and the columns. Those in `expected` are sensors."""
+        memory = {} if memory is None else memory
         with explaining_damage(self.name):
-            self._reader = self._choose_reader()
-            self._layout = find_layout(self._reader, expected, self.live)
-        return self._layout
+            self.reader = self.open_reader()
+            self.description = describe(self.reader, expected, memory, self.live)
+        if self._text and self._text.encoding == "cp1252" and not self.options.encoding:
+            self.description.layout.notes.append(
+                "The text was read as cp1252. If names look wrong, give --encoding."
+            )
+        if self.options.by is not None:
+            self.layout, self.account.place = self.description.layout, self.reader.format.place
+            return self.layout
+        if self.live and self.description.long and "grid" not in memory:
+            self._rest = self.records()
+            any(self.gather(records) for records in self._rest)
+        return self._settle(expected, memory)
 
     def blocks(self) -> Generator[Block, None, None]:
-        """Yield the rows from the start, after `open`."""
+        return super().blocks() if self.options.by is None else self.records()
+
+    def records(self) -> Generator[Block, None, None]:
+        description, account = self.description, self.account
+        layout, clock = description.layout, description.clock
+        labels = list(layout.left_out)
+        if description.long and clock:
+            needed = {
+                name for name, role in layout.left_out.items() if role in ("tag", "quality", STREAM)
+            }
+            labels = [name for name in labels if name in needed or name in clock.columns]
         if self._text:
             self._text.release()
+        account.restart()
         with explaining_damage(self.name):
-            for block in self._reader.read(self._layout.sensors, list(self._layout.left_out)):
+            for cells in self.reader.read(layout.sensors, labels, account):
+                block = description.numbers.block(cells, layout.sensors)
+                if clock:
+                    block = replace(block, times=clock.ticks(block.labels).view("datetime64[us]"))
+                account.used += len(block)
+                block = self._without_summaries(block)
                 if self.live:
-                    warn_of_late_numbers(block, self._layout)
-                if kept := without_totals(block, self._layout):
-                    yield kept
+                    self._warn_of_late_numbers(block)
+                    if account.skipped[DAMAGED] > _PIPE_PATIENCE:
+                        check_damage(self.name, account)
+                if len(block):
+                    yield block
+        check_damage(self.name, account)
 
     def fraction(self) -> float | None:
-        return self._reader.fraction
+        return self.reader.fraction
 
-    def _choose_reader(self) -> Reader:
+    def open_reader(self) -> Reader:
         name, path, options = self.name, self._path, self.options
-        if options.decimal is not None:
-            check_choice("--decimal", options.decimal, (".", ","))
-        try:
-            "".encode(codecs.lookup(options.encoding or "utf-8").name)
-        except LookupError:
-            raise InputError(f"--encoding: {options.encoding!r} is not a text encoding.") from None
+        _check_options(options)
         if path and not self.live:
             with path.open("rb") as file:
                 magic = file.read(6)
@@ -95,9 +134,70 @@ class TableFile:
             if magic.startswith(b"\xd0\xcf\x11\xe0"):
                 raise InputError(f"{name} is an old or encrypted workbook. Save it as xlsx or CSV.")
         self._text = text = Text(name, path, self.live, options.encoding)
-        first = next((chunk for _, chunk in text.chunks() if not chunk.isspace()), "")
-        is_json = _STARTS_AS_JSON.match(first.lstrip().partition("\n")[0])
-        return (JsonLinesReader if is_json else DelimitedReader)(text, options)
+        return open_json(text, options) or DelimitedReader(text, options)
+
+    def _glance_at_times(self) -> Iterable[Array]:
+        clock = self.description.clock
+        assert clock is not None
+        with explaining_damage(self.name):
+            for cells in self.reader.glance(list(clock.columns)):
+                yield clock.ticks(cells.labels)
+
+    def _without_summaries(self, block: Block) -> Block:
+        """Drop rows with a word like "Total" for a time or a number, and those with nothing."""
+        layout, clock = self.description.layout, self.description.clock
+        first = layout.columns[0]
+        is_untimed = np.ones(len(block), np.bool_) if clock is None else block.ticks == NAT
+        if not is_untimed.any():
+            return block
+        is_total = np.zeros(len(block), np.bool_)
+        if clock or layout.left_out.get(first) in (None, "time", COUNTER, IDENTIFIER):
+            column = block.labels.get(first, block.strays.get(first))
+            is_total = _matches(column, _TOTAL, len(block))
+        is_empty = np.zeros(len(block), np.bool_)
+        if clock:
+            # Any date has four digits, and any clock time a mark between two.
+            time = block.labels[clock.columns[0]]
+            is_word = _matches(time, r"\pL", len(block)) & ~_matches(
+                time, r"\d[:./-]\d|\d{4}", len(block)
+            )
+            is_total |= is_word
+            is_empty = np.isnan(block.values).all(axis=1) & is_untimed
+        is_total &= is_untimed & ~is_empty
+        self.account.discard(TOTALS, block.lines[is_total])
+        self.account.discard(REMARK, block.lines[is_empty])
+        return block[~(is_total | is_empty)]
+
+    def _warn_of_late_numbers(self, block: Block) -> None:
+        """Say so if a column that a pipe's first row made text goes on with numbers."""
+        left_out = self.description.layout.left_out
+        for name, column in block.labels.items():
+            if left_out[name] == TEXT and column.cast(pl.Float64, strict=False).is_finite().any():
+                left_out[name] = "text in the first row"
+                self.account.note(
+                    f"numbers in {name}",
+                    f"The column {name!r} began with text and is left out, but it holds numbers. "
+                    "If it is a sensor, name it with --sensor.",
+                )
+
+
+def _matches(column: pl.Series | None, pattern: str, n_rows: int) -> Array:
+    if column is None or column.dtype != pl.String:
+        return np.zeros(n_rows, np.bool_)
+    return np.array(column.str.contains(pattern).fill_null(False))
+
+
+def _check_options(options: TableOptions) -> None:
+    if options.decimal is not None:
+        check_choice("--decimal", options.decimal, (".", ",", "either"))
+    if options.date_order is not None:
+        check_choice("--date-order", options.date_order, DATE_ORDERS)
+    if options.step is not None:
+        parse_step(options.step)
+    try:
+        "".encode(codecs.lookup(options.encoding or "utf-8").name)
+    except LookupError:
+        raise InputError(f"--encoding: {options.encoding!r} is not a text encoding.") from None
 
 
 @contextmanager

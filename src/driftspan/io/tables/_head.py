@@ -5,7 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from driftspan.errors import InputError
+from driftspan.io.tables._account import HEADER, TITLE, Account
 from driftspan.io.tables._cells import FAILURE, Kind, kind_of
+from driftspan.io.tables._types import MAX_COLUMNS, too_wide
 
 HEAD_ROWS = 200
 _JUDGED_COLUMNS = 200
@@ -16,20 +18,26 @@ Row = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Head:
-    """`titles` is the header's text; a row must reach column `required` to be complete."""
+    """`titles` is the header's text; a row must reach column `required` to be complete.
+
+    `kinds` has what the first columns usually hold, unless that is text.
+    """
 
     names: list[str]
     titles: list[str] | None
     first_line: int
     required: int
-    skipped: list[int]
+    header_line: int | None
+    kinds: dict[int, Kind]
 
     def title_of(self) -> dict[str, str] | None:
         return None if self.titles is None else dict(zip(self.names, self.titles, strict=True))
 
-    def notes(self, place: str) -> list[str]:
-        listed = ", ".join(map(str, self.skipped[:10])) + ", ..." * (len(self.skipped) > 10)
-        return [f"Skipped as titles or units: {place} {listed}."] if self.skipped else []
+    def count_lines(self, account: Account) -> None:
+        """Account for the lines above the first row."""
+        above = range(1, self.first_line)
+        account.skip(HEADER, [line for line in above if line == self.header_line])
+        account.skip(TITLE, [line for line in above if line != self.header_line])
 
 
 def kinds_of(cells: list[str]) -> list[Kind]:
@@ -45,6 +53,8 @@ def is_numbering(cells: list[str]) -> bool:
 def find_head(name: str, rows: list[Row], header: bool | None, *, spaced: bool = False) -> Head:
     """Split rows into title lines, a header and data. `header` is the user's word on it."""
     rows = [row for row in rows if any(row[1])]
+    if (widest := max((len(cells) for _, cells in rows), default=0)) > MAX_COLUMNS:
+        raise too_wide(name, widest)
     if not rows:
         raise InputError(f"{name} is empty; expected a table of numbers.")
     kinds = [kinds_of(cells) for _, cells in rows]
@@ -63,7 +73,7 @@ def find_head(name: str, rows: list[Row], header: bool | None, *, spaced: bool =
     expected = {j: top[0][0] for j, top in enumerate(usual) if top and top[0][0] is not Kind.TEXT}
     start = next((i for i, row in enumerate(kinds) if _is_data(row, expected)), body[0])
     if header is not False and start == 0 and _has_numbers_for_names(rows, kinds):
-        return _head(rows, 0, 1, width)
+        return _head(rows, 0, 1, width, expected)
 
     above = range(start) if header is not False else range(0)
     named = {i: _names_columns(rows[i][1], kinds[i], expected, width, spaced) for i in above}
@@ -79,11 +89,11 @@ def find_head(name: str, rows: list[Row], header: bool | None, *, spaced: bool =
             # One title covers a date and its clock time, or the row names have none.
             untitled = next((j for j, kind in expected.items() if kind is Kind.TIME), 0)
             rows[best][1].insert(untitled, "")
-        return _head(rows, best, start, width)
+        return _head(rows, best, start, width, expected)
     if header:
         if start + 1 == len(rows):
             raise InputError(f"{name} has a header and no rows of numbers.")
-        return _head(rows, start, start + 1, width)
+        return _head(rows, start, start + 1, width, expected)
     while start and not _is_caption(rows[start - 1][1], kinds[start - 1], expected):
         start -= 1
     if start and header is None and max(2, width / 2) <= sum(map(bool, rows[start - 1][1])):
@@ -93,8 +103,8 @@ def find_head(name: str, rows: list[Row], header: bool | None, *, spaced: bool =
                 f"{name}, line {line}: the header has {len(cells)} cells and the rows below it "
                 f"have {width}. Correct it, or give --sep, or give --no-header if it is a title."
             )
-        return _head(rows, start - 1, start, width)
-    return _head(rows, None, start, width)
+        return _head(rows, start - 1, start, width, expected)
+    return _head(rows, None, start, width, expected)
 
 
 def _has_numbers_for_names(rows: list[Row], kinds: list[list[Kind]]) -> bool:
@@ -102,7 +112,7 @@ def _has_numbers_for_names(rows: list[Row], kinds: list[list[Kind]]) -> bool:
     first, *below = (cells[:_JUDGED_COLUMNS] for _, cells in rows)
     if not below or not 1 < len(first) == len(below[0]):
         return False
-    if kinds[0][0] is Kind.TEXT and not re.match(FAILURE, first[0]):
+    if kinds[0][0] is Kind.TEXT and not FAILURE.fullmatch(first[0]):
         are_labels = all(map(str.isdigit, first[1:])) and len(set(first)) == len(first)
         return are_labels and kinds[1][0] is Kind.NUMBER
     counts_up = any(first == [str(i + base) for i in range(len(first))] for base in (0, 1))
@@ -126,7 +136,7 @@ def _is_caption(cells: list[str], kinds: list[Kind], expected: dict[int, Kind]) 
     """Whether a row above the first clear row of data is words, and not a row with gaps."""
     if _is_dated(kinds, expected) and len(cells) > max(expected):
         return False
-    if all(re.match(FAILURE, cell) for cell in cells if cell):
+    if all(FAILURE.fullmatch(cell) for cell in cells if cell):
         return False
     in_place = [kinds[j] for j in expected if j < len(kinds)]
     if Kind.TIME in expected.values() and Kind.NUMBER not in in_place:
@@ -137,7 +147,9 @@ def _is_caption(cells: list[str], kinds: list[Kind], expected: dict[int, Kind]) 
 def _is_units(cells: list[str], kinds: list[Kind], expected: dict[int, Kind]) -> bool:
     """Whether a row under the header is words, and not data with a stray cell."""
     in_place = [j for j in expected if j < len(kinds)]
-    n_words = sum(kinds[j] is Kind.TEXT and not re.match(FAILURE, cells[j]) for j in in_place)
+    if set(cells) <= {"", "-", "–", "[-]"} and len(cells) > 1:
+        return True
+    n_words = sum(kinds[j] is Kind.TEXT and not FAILURE.fullmatch(cells[j]) for j in in_place)
     n_numbers = sum(kinds[j] is Kind.NUMBER for j in in_place)
     is_data = len(in_place) == len(expected) and n_words <= n_numbers
     return not is_data and _is_caption(cells, kinds, expected)
@@ -158,12 +170,17 @@ def _names_columns(
     return 2 * len(set(cells) - {""}) + (Kind.NUMBER not in kinds)
 
 
-def _head(rows: list[Row], header: int | None, start: int, width: int) -> Head:
+def _head(
+    rows: list[Row], header: int | None, start: int, width: int, kinds: dict[int, Kind]
+) -> Head:
     titles = None if header is None else [*rows[header][1], *[""] * width][:width]
     in_use = [cells for _, cells in rows[start:] if len(cells) == width] + [titles or []]
     required = max((j + 1 for cells in in_use for j, cell in enumerate(cells) if cell), default=0)
-    skipped = [line for i, (line, _) in enumerate(rows[:start]) if i != header]
-    return Head(unique_names(titles or [""] * width), titles, rows[start][0], required, skipped)
+    names, header_line = (
+        unique_names(titles or [""] * width),
+        None if header is None else rows[header][0],
+    )
+    return Head(names, titles, rows[start][0], required, header_line, kinds)
 
 
 def unique_names(titles: list[str]) -> list[str]:

@@ -3,18 +3,24 @@
 import codecs
 import gzip
 import io
-import json
+import re
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from driftspan.errors import InputError
 from driftspan.io.tables._types import MAX_LINE_CHARACTERS
 
 CHUNK_BYTES = 2 << 20
+_FIRST_CHUNK_BYTES = 1 << 17
 _GZIP_MAGIC = b"\x1f\x8b"
+# A table has too little text to tell code pages apart: among all of them, "°C" passes for Chinese.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ZERO_BYTES = re.compile("\0+")
 
 Chunk = tuple[int, str]
 """The number of a first line, and whole lines from there on, each ending in a line feed."""
@@ -26,49 +32,31 @@ class Text:
     def __init__(self, name: str, path: Path | None, live: bool, encoding: str | None) -> None:
         self.name = name
         self.live = live
+        self.encoding = encoding
         self.compressed = False
         self.fraction: float | None = None
         self._path = path
-        self._encoding = encoding
-        self._pipe = self._read()
-        self._replay: list[Chunk] = []
-        self._keeps_lines = True
+        self._pipe = self._decoded() if live else None
+        self._replay: list[str] = []
+        self._keeps_pieces = True
 
-    def chunks(self) -> Generator[Chunk, None, None]:
-        if not self.live:
-            yield from self._read()
+    def pieces(self) -> Iterator[str]:
+        """The text as it arrives, cut anywhere."""
+        if self._pipe is None:
+            yield from self._decoded()
             return
         yield from self._replay
-        for chunk in self._pipe:
-            if self._keeps_lines:
-                self._replay.append(chunk)
-            yield chunk
+        for piece in self._pipe:
+            if self._keeps_pieces:
+                self._replay.append(piece)
+            yield piece
 
-    def lines(self) -> Iterator[tuple[int, str]]:
-        for first, text in self.chunks():
-            yield from enumerate(text.split("\n")[:-1], first)
-
-    def release(self) -> None:
-        """The next reading is the last."""
-        self._keeps_lines = False
-
-    def _read(self) -> Iterator[Chunk]:
-        line, partial, pieces = 1, "", self._decoded()
-        while True:
-            try:
-                piece = next(pieces)
-            except StopIteration:
-                break
-            except UnicodeDecodeError as error:
-                line += error.object[: error.start].count(b"\n")
-                raise self._unreadable(line, f"bytes that are not {error.encoding}") from None
-            if "\0" in piece:
-                raise self._unreadable(line + piece[: piece.index("\0")].count("\n"), "a zero byte")
+    def chunks(self) -> Generator[Chunk, None, None]:
+        line, partial = 1, ""
+        for piece in self.pieces():
             first_break = piece.find("\n")
-            if (
-                len(partial) + (len(piece) if first_break < 0 else first_break)
-                > MAX_LINE_CHARACTERS
-            ):
+            length = len(partial) + (len(piece) if first_break < 0 else first_break)
+            if length > MAX_LINE_CHARACTERS:
                 raise InputError(
                     f"{self.name}, line {line}: longer than the limit of "
                     f"{MAX_LINE_CHARACTERS:,} characters. Save very wide data as NPY."
@@ -81,6 +69,14 @@ class Text:
         if partial:
             yield line, partial + "\n"
 
+    def lines(self) -> Iterator[tuple[int, str]]:
+        for first, text in self.chunks():
+            yield from enumerate(text.split("\n")[:-1], first)
+
+    def release(self) -> None:
+        """The next reading is the last."""
+        self._keeps_pieces = False
+
     def _decoded(self) -> Iterator[str]:
         with ExitStack() as stack:
             raw: Any = (
@@ -89,20 +85,35 @@ class Text:
             self.compressed = raw.peek(2)[:2] == _GZIP_MAGIC
             file = stack.enter_context(gzip.GzipFile(fileobj=raw)) if self.compressed else raw
             size = self._path.stat().st_size if self._path and not self.live else None
-            # The standard library's way to honour a byte-order mark, and otherwise read UTF-8.
-            encoding = self._encoding or json.detect_encoding(file.peek(4)[:4])
-            if self._encoding and codecs.lookup(encoding).name == "utf-8":
-                encoding = "utf-8-sig"
-            decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
             # A pipe gives what it has, so that a row is answered before the next one comes.
             read = file.read1 if self.live else file.read
-            while data := read(CHUNK_BYTES):
+            data = read(min(_FIRST_CHUNK_BYTES, CHUNK_BYTES))
+            self.encoding = self.encoding or self._encoding_of(data)
+            is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
+            codec = codecs.getincrementaldecoder("utf-8-sig" if is_utf8 else self.encoding)
+            decoder = io.IncrementalNewlineDecoder(codec("replace"), True)
+            while data:
                 self.fraction = raw.tell() / size if size else None
-                yield decoder.decode(data)
+                piece = decoder.decode(data)
+                yield _ZERO_BYTES.sub("\0", piece) if "\0" in piece else piece
+                data = read(CHUNK_BYTES)
             yield decoder.decode(b"", final=True)
 
-    def _unreadable(self, line: int, found: str) -> InputError:
-        return InputError(
-            f"{self.name}, line {line}: found {found}; expected a table as text. If it is one, "
-            "name its encoding, as in --encoding cp1252."
-        )
+    def _encoding_of(self, start: bytes) -> str:
+        while start[-1:] >= b"\x80":  # The sample must not end inside a character.
+            start = start[:-4]
+        # Its ratings suit prose, and take some UTF-8 tables for cp1252; so it gets no text to rate.
+        match = charset_normalizer.from_bytes(
+            start,
+            cp_isolation=_ENCODINGS,
+            preemptive_behaviour=False,
+            steps=1,
+            chunk_size=1,
+            threshold=10,
+        ).best()
+        if match is None:
+            raise InputError(
+                f"{self.name} is neither Unicode nor Western European text; expected a table as "
+                "text. If it is one, name its encoding, as in --encoding cp932."
+            )
+        return match.encoding

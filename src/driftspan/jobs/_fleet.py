@@ -1,0 +1,180 @@
+"""A pipe of devices that is answered on stdout, at a small cost for each row and device."""
+
+import logging
+import time
+from collections import defaultdict
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from driftspan._files import replace_all
+from driftspan._types import Array
+from driftspan.errors import DriftspanError
+from driftspan.io.tables import Block, TableFile, as_text
+from driftspan.io.tables.split import Substream, check_stream_count, group_rows
+from driftspan.io.writers import json_lines
+from driftspan.jobs._answers import Answers, Stretch
+from driftspan.jobs._checkpoint import Checkpoint
+from driftspan.jobs._job import Settings, print_lines
+from driftspan.jobs._journal import Entries, Journal
+from driftspan.jobs._runner import restore
+from driftspan.jobs._signals import Signals
+from driftspan.jobs._stream_index import MakeJob, Outcome, stream_name
+from driftspan.jobs.table import TableJob
+from driftspan.state import write
+
+_SAVED_TOGETHER = 128
+# The share of the time that goes to state files; the journal has the rest.
+SAVING_SHARE = 0.1
+_STOPPING_S = 2.5
+
+_log = logging.getLogger("driftspan")
+
+
+class Fleet:
+    """One model for each device. All the answers to a block are spelt out together."""
+
+    def __init__(
+        self, make_job: MakeJob, pipe: TableFile, settings: Settings, signals: Signals
+    ) -> None:
+        self._make_job, self._pipe, self._settings, self._signals = (
+            make_job,
+            pipe,
+            settings,
+            signals,
+        )
+        self._by, self._layout = pipe.options.by or "", pipe.layout
+        self._jobs: dict[str, TableJob] = {}
+        self._paths: dict[str, Path] = {}
+        self._failed: dict[str, Outcome] = {}
+        self._taken: dict[str, str] = {}
+        self._unsaved: dict[str, int] = {}
+        """For each device, oldest first, the first segment of the journal that its file lacks."""
+        self._journal = settings.state and Journal(
+            settings.state, make_job(pipe).command, pipe.layout
+        )
+        self._saved_at = time.monotonic()
+
+    def feed(self, block: Block) -> None:
+        labels, times = self._labels(block), block.times if self._layout.has_dates else None
+        times = None if times is None else times.astype("datetime64[ns]")
+        texts, numbers = labels.to_list(), np.full(len(block), -1)
+        answered: dict[int, list[tuple[TableJob, Array, Answers]]] = defaultdict(list)
+        lines = np.full(len(block), b"", object)
+        for device, rows in group_rows(block, self._by):
+            if self._signals.received:
+                break
+            try:
+                if job := self._jobs.get(device) or self._start(device):
+                    values = job.in_model_order(block.values[rows])
+                    label = partial(_label, texts, rows)
+                    stretch = Stretch(
+                        values, job.position, label, None if times is None else times[rows]
+                    )
+                    answers = job.answer(stretch, block.lines[rows])
+                    numbers[rows] = range(job.position, job.position + len(rows))
+                    job.position += len(rows)
+                    answered[id(job.layout.sensors)].append((job, rows, answers))
+                    if self._journal:
+                        self._unsaved.setdefault(device, self._journal.n_segments)
+                    continue
+            except DriftspanError as error:
+                self._fail(device, error)
+            lines[rows] = json_lines({self._by: [device], "error": [self._failed[device].error]})[
+                :-1
+            ]
+        for alike in answered.values():
+            jobs, places, answers_alike = zip(*alike, strict=True)
+            rows = np.concatenate(places)
+            spelt = jobs[0].json_lines(
+                block[rows], numbers[rows], Answers.concatenate(answers_alike)
+            )
+            lines[rows] = np.array(spelt.split(b"\n")[:-1], object)
+        if self._journal and len(rows := np.flatnonzero(numbers >= 0)):
+            devices = np.array(as_text(block.labels[self._by]).fill_null("").to_list())
+            clock = np.full(len(block), np.datetime64("NaT", "ns")) if times is None else times
+            every = Entries(devices, numbers, block.values, np.array(texts), clock)
+            self._journal.pending.append(Entries(*(part[rows] for part in every)))
+        print_lines(b"".join(line + b"\n" for line in lines.tolist() if line))
+        self.checkpoint()
+
+    def checkpoint(self) -> None:
+        waited = time.monotonic() - self._saved_at
+        if waited >= self._settings.checkpoint_seconds and not self._signals.received:
+            self._save(SAVING_SHARE * min(waited, 5))
+
+    def finish(self) -> list[Outcome]:
+        """Save every state; after a signal, only as many as there is time for."""
+        self._save(np.inf)
+        if self._signals.received:
+            self._save(_STOPPING_S, is_stopping=True)
+        if self._unsaved:
+            _log.info(
+                f"The latest rows of {len(self._unsaved):,} streams are in the journal. The next "
+                "run adds them to their state files."
+            )
+        done = (Outcome(device, {"rows": job.position}) for device, job in self._jobs.items())
+        return [*self._failed.values(), *done]
+
+    def _labels(self, block: Block) -> pl.Series:
+        columns = [as_text(block.labels[name]) for name in self._layout.times]
+        frame = pl.DataFrame({str(k): column for k, column in enumerate(columns)})
+        if not columns:
+            return pl.Series([""]).new_from_index(0, len(block))
+        return frame.select(pl.concat_str(pl.all(), separator=" ", ignore_nulls=True)).to_series()
+
+    def _start(self, device: str) -> TableJob | None:
+        if device in self._failed:
+            return None
+        check_stream_count(len(self._jobs) + len(self._failed), self._by)
+        job, path = self._make_job(Substream(self._pipe, device)), None
+        if folder := self._settings.state:
+            name = stream_name(device, self._settings, self._taken)
+            path = self._paths[device] = folder / f"{name}.state"
+        has_new_options = restore(job, path).has_new_options
+        self._jobs[device] = job
+        if has_new_options:  # The journal must not be replayed under the old ones.
+            self._write([device])
+        return job
+
+    def _fail(self, device: str, error: DriftspanError) -> None:
+        self._failed[device] = Outcome.failed(device, error)
+        _log.warning(f"Failed: {device}: {error}")
+        if device in self._unsaved and self._journal:
+            self._journal.write()
+            self._write([device])
+        self._jobs.pop(device, None)
+
+    def _save(self, seconds: float, *, is_stopping: bool = False) -> None:
+        journal, deadline = self._journal, time.monotonic() + seconds
+        if not journal:
+            return
+        if len(self._unsaved) > _SAVED_TOGETHER or self._signals.received:
+            journal.write()
+        while self._unsaved and (is_stopping or not self._signals.received):
+            self._write(list(islice(self._unsaved, _SAVED_TOGETHER)))
+            if time.monotonic() > deadline:
+                break
+        if not self._unsaved:
+            journal.pending.clear()
+        journal.drop_before(next(iter(self._unsaved.values()), journal.n_segments))
+        self._saved_at = time.monotonic()
+
+    def _write(self, devices: list[str]) -> None:
+        assert self._journal
+        writers = {}
+        for device in devices:
+            job = self._jobs[device]
+            job.memory["journal"] = self._journal.mark
+            notes = Checkpoint(job.command, live=True, finished=True, memory=job.memory).notes()
+            writers[self._paths[device]] = partial(write, job.model, notes=notes)
+        replace_all(writers)
+        for device in devices:
+            self._unsaved.pop(device, None)
+
+
+def _label(texts: list[str], rows: Array, row: int) -> str:
+    return texts[int(rows[row])]
