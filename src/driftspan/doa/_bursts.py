@@ -32,7 +32,7 @@ _ONE_ANTENNA = 0.9  # With this share of its power in one antenna, a signal is t
 _OCCUPIED_SHARE = 0.99
 _TILE_BINS = 8  # A cache line of spectra.
 _LEVEL_BINS, _LEVEL_QUANTILE = 128, 0.25  # These show whether a frame's noise has risen.
-# DC drifts. What lies within this many bins of it is a signal only if it fits a direction this well.
+# DC drifts, so within this many bins of it a signal must fit a direction this well.
 _DC_REACH, _DC_FIT = 3.0, 0.97
 _MIRROR = 0.01  # An unbalanced mixer mirrors a signal about the carrier, at least this much weaker.
 

@@ -123,6 +123,20 @@ def joined(sources: list[Source]) -> Source:
     )
 
 
+def join_returns(tracks: list[Source], near_deg: float) -> list[Source]:
+    """Join the tracks that stand in one place: a source that returns may get a new one."""
+    sources: list[Source] = []
+    for track in sorted(tracks, key=lambda track: -track.weight):
+        for k, source in enumerate(sources):
+            is_near = abs(turn_deg(track.azimuth_deg - source.azimuth_deg)) < near_deg
+            if is_near and not (track.is_moving or source.is_moving):
+                sources[k] = joined([source, track])
+                break
+        else:
+            sources.append(track)
+    return sources
+
+
 def read_log(
     log: Array,
     to_degrees: Callable[[Array], Array],

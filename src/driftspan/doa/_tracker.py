@@ -22,10 +22,10 @@ from driftspan.doa._sources import (
     N_ENTRIES,
     Source,
     describe_log,
+    join_returns,
     joined,
     read_log,
     restore_log,
-    turn_deg,
 )
 from driftspan.errors import InputError, check_choice, check_count, check_number
 from driftspan.state import storable
@@ -146,18 +146,11 @@ class DirectionTracker(DirectionModel[Directions]):
 
     def sources(self) -> list[Source]:
         """The lasting sources of the whole recording, strongest first. Times count snapshots."""
-        running, sources = self._state.running[0], list[Source]()
+        running = self._state.running[0]
         open_from = running["n_rows"] - self._options.memory * running["stride"]
         logged = read_log(self._state.log, self._angles, self._is_signed, 1, open_from)
         near_deg = 90 * self._options.beamwidth / (2 * np.pi * self._line_scale or 1)
-        for source in sorted(logged, key=lambda source: -source.weight):
-            for k, other in enumerate(sources):  # A source that returns may get a new track.
-                is_near = abs(turn_deg(source.azimuth_deg - other.azimuth_deg)) < near_deg
-                if is_near and not (source.is_moving or other.is_moving):
-                    sources[k] = joined([other, source])
-                    break
-            else:
-                sources.append(source)
+        sources = join_returns(logged, near_deg)
         longest = max((source.weight for source in sources), default=0)
         least = max(_LEAST_PRESENCE * running["n_rows"], _LEAST_RELATIVE_PRESENCE * longest)
         lasting = [source for source in sources if source.weight > least][: self.n_sources]
