@@ -21,7 +21,7 @@ from driftspan.doa._subspace import (
     learn_snapshot,
 )
 from driftspan.doa._tracks import assign_columns, current_place, follow, is_steady, note_power
-from driftspan.kernels.jit import kernel, nonallocating
+from driftspan.kernels.jit import nonallocating
 from driftspan.kernels.linalg import cholesky, cholesky_solve
 from driftspan.kernels.running import step_quantile
 from driftspan.kernels.wide import abs2
@@ -96,7 +96,7 @@ def new_output(n_rows: int, n_columns: int) -> Output:
     return Output(np.empty(shape), np.empty(shape), np.empty(n_rows, bool), np.empty(n_rows))
 
 
-class _Scratch(NamedTuple):
+class Scratch(NamedTuple):
     x: Array
     part: Array
     powers: Array
@@ -110,15 +110,10 @@ class _Scratch(NamedTuple):
     overlaps: Array
 
 
-@kernel
-def run(options: Options, state: State, Z: Array, bases: Array, learn: bool, out: Output) -> int:
-    """Step through snapshots. `bases` is empty, or another tracker's basis after each one.
-
-    Returns 0, or the number that were done when a check for oversampling fell due.
-    """
+def new_scratch(options: Options, state: State) -> Scratch:
     rank, size = state.basis.shape
-    scratch = _Scratch(
-        x=np.empty(Z.shape[1], np.complex128),
+    return Scratch(
+        x=np.empty(state.steering.shape[1], np.complex128),
         part=np.empty(size, np.complex128),
         powers=np.empty(rank),
         places=np.empty(rank),
@@ -130,19 +125,22 @@ def run(options: Options, state: State, Z: Array, bases: Array, learn: bool, out
         music=np.empty(options.grid.shape[2]),
         overlaps=np.empty((len(options.grid), options.grid.shape[2])),
     )
-    return _run(options, state, scratch, Z, bases, learn, out)
 
 
 @nonallocating
-def _run(
+def run(
     options: Options,
     state: State,
-    scratch: _Scratch,
+    scratch: Scratch,
     Z: Array,
     bases: Array,
     learn: bool,
     out: Output,
 ) -> int:
+    """Step through snapshots. `bases` is empty, or another tracker's basis after each one.
+
+    Returns 0, or the number that were done when a check for oversampling fell due.
+    """
     running = state.running[0]
     for row in range(len(Z)):
         energy = _load(state, scratch, Z[row])
@@ -188,7 +186,7 @@ def _note_correlation(state: State, x: Array) -> bool:
 
 
 @nonallocating
-def _load(state: State, scratch: _Scratch, z: Array) -> float:
+def _load(state: State, scratch: Scratch, z: Array) -> float:
     """Copy a snapshot, fill its missing cells from the known directions, and return its energy."""
     x, n_missing = scratch.x, 0
     for j in range(len(z)):
@@ -211,7 +209,7 @@ def _load(state: State, scratch: _Scratch, z: Array) -> float:
 
 
 @nonallocating
-def _track_basis(options: Options, state: State, scratch: _Scratch, energy: float) -> None:
+def _track_basis(options: Options, state: State, scratch: Scratch, energy: float) -> None:
     running, keep, size = state.running[0], options.forgetting, len(state.covariance)
     weight, scale = 1.0, 1.0
     if options.is_robust:
@@ -253,7 +251,7 @@ def _adopt_basis(state: State, basis: Array) -> None:
 
 
 @nonallocating
-def _find_directions(options: Options, state: State, scratch: _Scratch, is_sorted: bool) -> None:
+def _find_directions(options: Options, state: State, scratch: Scratch, is_sorted: bool) -> None:
     rank, places = state.running[0].rank, scratch.places
     while True:
         found = rank
@@ -274,7 +272,7 @@ def _find_directions(options: Options, state: State, scratch: _Scratch, is_sorte
 
 @nonallocating
 def _has_split_source(
-    options: Options, state: State, scratch: _Scratch, rank: int, found: int
+    options: Options, state: State, scratch: Scratch, rank: int, found: int
 ) -> bool:
     """Whether the weakest dimension is only the smear of a strong source that moves."""
     if scratch.powers[rank - 1] > 0.1 * scratch.powers[0]:
@@ -305,7 +303,7 @@ def _steer(options: Options, place: float, vector: Array) -> None:
 
 
 @nonallocating
-def _fit_amplitudes(state: State, scratch: _Scratch) -> float:
+def _fit_amplitudes(state: State, scratch: Scratch) -> float:
     """Least squares of the snapshot on the directions found; returns the energy explained."""
     found, steering = state.running[0].n_found, state.steering
     gram = scratch.gram[:found, :found]
@@ -319,7 +317,7 @@ def _fit_amplitudes(state: State, scratch: _Scratch) -> float:
 
 
 @nonallocating
-def _update_tracks(options: Options, state: State, scratch: _Scratch) -> None:
+def _update_tracks(options: Options, state: State, scratch: Scratch) -> None:
     tracks, memory = state.tracks, options.memory
     follow(tracks, scratch.places, state.running[0].n_found, options.beamwidth, memory)
     for t in range(len(tracks)):
@@ -346,7 +344,7 @@ def _is_source(options: Options, state: State, t: int) -> bool:
 
 @nonallocating
 def _judge(
-    options: Options, state: State, scratch: _Scratch, energy: float, explained: float, learn: bool
+    options: Options, state: State, scratch: Scratch, energy: float, explained: float, learn: bool
 ) -> bool:
     """Whether the sources leave more of the snapshot unexplained than noise would."""
     running, residual, n_sources = state.running[0], energy - explained, 0

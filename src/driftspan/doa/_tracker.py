@@ -84,7 +84,7 @@ class DirectionTracker(DirectionModel[Directions]):
         "Expected complex snapshots; got real values, which cannot tell left from right. "
         "For sound use WidebandTracker."
     )
-    _transient = ("_options", "_row")
+    _transient = ("_options", "_scratch", "_row")
     _summary_shapes: ClassVar[dict[str, str]] = (
         _tracks.TRACK_SHAPES
         | LOG_SHAPES
@@ -124,6 +124,7 @@ class DirectionTracker(DirectionModel[Directions]):
         self._line_scale = self._choose_line_scale()
         self._options = self._new_options()
         self._begin(array.n_channels, np.dtype(complex))
+        self._scratch = _step.new_scratch(self._options, self._state)
         self._row = _step.new_output(
             1, self.n_columns
         )  # Allocating it would be a sixth of `update`'s time.
@@ -229,7 +230,9 @@ class DirectionTracker(DirectionModel[Directions]):
         if self._subspace_tracker is not None and learn:
             self._run_tracker(self._subspace_tracker, block, out)
             return
-        while done := _step.run(self._options, self._state, block, _NO_BASES, learn, out):
+        while done := _step.run(
+            self._options, self._state, self._scratch, block, _NO_BASES, learn, out
+        ):
             self._check_oversampling()
             block, out = block[done:], _step.Output(*(part[done:] for part in out))
 
@@ -255,7 +258,7 @@ class DirectionTracker(DirectionModel[Directions]):
                 rejected[row] = result.sparse.all()
         # Not every tracker takes missing cells, so a snapshot that has one is passed over.
         block = np.where(np.isnan(block).any(axis=1, keepdims=True), 0, block)
-        _step.run(self._options, self._state, block, bases, True, out)
+        _step.run(self._options, self._state, self._scratch, block, bases, True, out)
         out.rejected[rejected] = True
 
     def _summary(self) -> dict[str, Any]:

@@ -14,7 +14,16 @@ from driftspan.errors import InputError, check_count, check_number
 from driftspan.model import StreamModel
 from driftspan.spectrum import _detection, _gains
 from driftspan.spectrum._geometry import MOST_UNCERTAINTY_DB
-from driftspan.spectrum._layout import NETWORK, RECEIVER, SLOT, Doubt, Options, State, Withheld
+from driftspan.spectrum._layout import (
+    NETWORK,
+    RECEIVER,
+    SLOT,
+    Doubt,
+    Options,
+    State,
+    Withheld,
+    new_scratch,
+)
 from driftspan.spectrum._step import step_slots
 from driftspan.state import storable
 
@@ -291,7 +300,15 @@ class FusionCenter(StreamModel["_Slots"]):
             threshold=-NormalDist().inv_cdf(rate * (1 - _detection.LOUD_SHARE)),
             lone_slots=float(self.lone_slots),
         )
-        step_slots(options, self._state, X, output.records, output.forged, learn)
+        step_slots(
+            options,
+            self._state,
+            new_scratch(self.n_features_in_),
+            X,
+            output.records,
+            output.forged,
+            learn,
+        )
 
     def _summary(self) -> dict[str, Any]:
         receivers, network = self._receivers, self._state.network[0]

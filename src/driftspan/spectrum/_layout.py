@@ -133,6 +133,13 @@ class Scratch(NamedTuple):
     sorting: Array
 
 
+def new_scratch(n_receivers: int) -> Scratch:
+    flags = "loud", "outlying", "inliers"
+    return Scratch(
+        *(np.empty(n_receivers, bool if name in flags else float) for name in Scratch._fields)
+    )
+
+
 @nonallocating
 def decibels(power: float) -> float:
     return float(np.log(max(power, 1e-300)) / SLOPE)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.kernels.jit import kernel, nonallocating
+from driftspan.kernels.jit import nonallocating
 from driftspan.spectrum._detection import (
     LIE_MEMORY,
     decide,
@@ -31,61 +31,43 @@ _TRUST_MEMORY = 100
 _REFIT_SLOTS = 16  # Gains change slowly, so the regression on distance need not follow every slot.
 
 
-@kernel
-def step_slots(
-    options: Options, state: State, Y: Array, slots: Array, forged: Array, learn: bool
-) -> None:
-    """Judge and learn each slot."""
-    n = len(state.receivers)
-    scratch = Scratch(
-        reports=np.empty(n),
-        floors=np.empty(n),
-        loud=np.empty(n, np.bool_),
-        residuals=np.empty(n),
-        deviations=np.empty(n),
-        outlying=np.empty(n, np.bool_),
-        gains_db=np.empty(n),
-        inliers=np.empty(n, np.bool_),
-        sorting=np.empty(n),
-    )
-    if state.network[0].slots_to_refit < 0:  # The gains have come from a summary.
-        _refit(options, state, scratch)
-    for row in range(len(Y)):
-        _step(options, state, scratch, Y[row], slots[row], forged[row], learn)
-
-
 @nonallocating
-def _step(
+def step_slots(
     options: Options,
     state: State,
     scratch: Scratch,
-    y: Array,
-    slot: Any,
-    forged: Array,
+    Y: Array,
+    slots: Array,
+    flags: Array,
     learn: bool,
 ) -> None:
-    for m in range(len(y)):
-        floor_db = state.receivers[m].floor_db
-        forged[m] = abs(y[m]) > _ABSURD_DB
-        scratch.reports[m] = np.nan if forged[m] else y[m]
-        scratch.floors[m] = 0.0 if np.isnan(floor_db) else linear(floor_db)
-    is_confirmed, is_sure = decide(options, state, scratch, slot)
-    slot.power_db = slot.uncertainty_db = slot.exponent = np.nan
-    slot.withheld = Withheld.TOO_FEW_HEAR_IT.value if slot.busy else Withheld.IDLE.value
-    if slot.is_idle:
-        slot.withheld, is_confirmed, is_sure = Withheld.IDLE.value, False, False
-    if is_confirmed:
-        _judge_signal(options, state, scratch, slot, forged, learn and is_sure)
-    elif slot.is_idle or not slot.busy:
-        flag_unheard(state, scratch, forged)
-    _flag_against_floors(state, scratch, slot.is_idle, forged)
-    if learn:
-        _learn_trust(state, y, forged, is_sure)
-        learn_credit(options, state, scratch, is_confirmed)
-        if not is_sure:
-            learn_noise(state, scratch, slot.is_idle)
-        if slot.is_idle or not slot.busy:
-            learn_floors(state, scratch, slot.is_idle)
+    """Judge and learn each slot."""
+    if state.network[0].slots_to_refit < 0:  # The gains have come from a summary.
+        _refit(options, state, scratch)
+    for row in range(len(Y)):
+        y, slot, forged = Y[row], slots[row], flags[row]
+        for m in range(len(y)):
+            floor_db = state.receivers[m].floor_db
+            forged[m] = abs(y[m]) > _ABSURD_DB
+            scratch.reports[m] = np.nan if forged[m] else y[m]
+            scratch.floors[m] = 0.0 if np.isnan(floor_db) else linear(floor_db)
+        is_confirmed, is_sure = decide(options, state, scratch, slot)
+        slot.power_db = slot.uncertainty_db = slot.exponent = np.nan
+        slot.withheld = Withheld.TOO_FEW_HEAR_IT.value if slot.busy else Withheld.IDLE.value
+        if slot.is_idle:
+            slot.withheld, is_confirmed, is_sure = Withheld.IDLE.value, False, False
+        if is_confirmed:
+            _judge_signal(options, state, scratch, slot, forged, learn and is_sure)
+        elif slot.is_idle or not slot.busy:
+            flag_unheard(state, scratch, forged)
+        _flag_against_floors(state, scratch, slot.is_idle, forged)
+        if learn:
+            _learn_trust(state, y, forged, is_sure)
+            learn_credit(options, state, scratch, is_confirmed)
+            if not is_sure:
+                learn_noise(state, scratch, slot.is_idle)
+            if slot.is_idle or not slot.busy:
+                learn_floors(state, scratch, slot.is_idle)
 
 
 @nonallocating
