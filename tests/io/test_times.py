@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from driftspan.io.tables import _sort, _text
+from driftspan.io.tables import _file, _sort, _text
 from driftspan.jobs.track import TrackJob
 from tests.tables import SENSORS, results, sample
 
@@ -91,6 +91,7 @@ def nearly_sorted(rows):
 )
 def test_any_order_gives_the_sorted_table(read, monkeypatch, arrange, spills):
     if spills:
+        monkeypatch.setattr(_file, "SMALL_FILE_BYTES", 0)
         monkeypatch.setattr(_text, "CHUNK_BYTES", 3000)
         monkeypatch.setattr(_sort, "BATCH_CELLS", 1000)
         monkeypatch.setattr(_sort, "block_rows", lambda width: 30)

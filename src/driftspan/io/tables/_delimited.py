@@ -1,7 +1,10 @@
 """Delimited and space-aligned text, in a dialect that is already known."""
 
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import PurePath
 
 import numpy as np
@@ -12,12 +15,14 @@ from driftspan.errors import InputError
 from driftspan.io.tables._account import BLANK, CONTINUED, DAMAGED, HEADER, REMARK, Account
 from driftspan.io.tables._cells import Kind, kind_of, tidy
 from driftspan.io.tables._dialect import ALIGNED, ANNOTATION, sniff, split, split_plainly
-from driftspan.io.tables._text import Text
+from driftspan.io.tables._text import Chunk, Text, count_byte
 from driftspan.io.tables._types import Cells, Format, Reader, TableOptions, line_range
 
 _BETWEEN = "\0"
 """Stands between the cells of a record, since no cell can hold it."""
 _MOST_LINES_IN_CELL = 100
+_LONGEST_TIME = 64
+_MOST_THREADS = 4
 # Polars' own reader pays for each column, and repays it only on enough rows.
 _FEWEST_ROWS_PER_COLUMN = 2
 _INFLUX_COLUMNS = {"column_1", "result", "table", "_start", "_stop", "_time", "_value"}
@@ -55,17 +60,21 @@ class DelimitedReader(Reader):
         chosen = np.array([self._position[name] for name in sensors], np.uint32)
         marks = {self._marks.get(name) for name in sensors}
         mark = marks.pop() if len(marks) == 1 else None if sensors else "."
-        waiting, chunks = "", self._body()
-        while (chunk := next(chunks, None)) or waiting:
-            if chunk:
-                first, text = chunk[0] - waiting.count("\n"), waiting + chunk[1]
-            else:
-                first, text = account.lines + 1, waiting
-            if mark and (cells := self._parse_regular(text, first, sensors, labels, mark)):
-                account.lines, waiting = first - 1 + len(cells.lines), ""
+        parse = partial(self._parse_regular, sensors=sensors, labels=labels, mark=mark)
+        n_threads = (
+            min(pl.thread_pool_size(), _MOST_THREADS)
+            if sensors and mark and not self.text.live
+            else 1
+        )
+        waiting, attempts = b"", _ahead(parse, self._body(), n_threads)
+        while (attempt := next(attempts, None)) or waiting:
+            (_, count, data), cells = attempt or ((0, 0, b""), None)
+            if cells and not waiting:
+                account.lines += count
                 yield cells
                 continue
-            flat, lines, waiting = self._parse(text, first, account, is_last=chunk is None)
+            chunk = Chunk(account.lines + 1, waiting.count(b"\n") + count, waiting + data)
+            flat, lines, waiting = self._parse(chunk, account, is_last=attempt is None)
             if len(lines):
                 starts = np.arange(0, len(flat), len(self.names), dtype=np.uint32)
                 passed = {name: tidy(flat.gather(starts + self._position[name])) for name in labels}
@@ -73,30 +82,30 @@ class DelimitedReader(Reader):
 
     def glance(self, labels: list[str]) -> Iterator[Cells]:
         last, separator = max(self._position[name] for name in labels), self.dialect.separator
-        if separator in (ALIGNED, " ") or last > 3 or any('"' in t for _, t in self._body(1)):
+        first_chunk = next(self._body(), None)
+        if separator in (ALIGNED, " ") or last > 3 or not first_chunk or b'"' in first_chunk.data:
             yield from super().glance(labels)
             return
-        for first, text in self._body():
-            lines = pl.read_lines(text.replace('"', "").encode()).to_series()
+        for first, _, data in self._body():
+            lines = pl.read_lines(data.replace(b'"', b"") if b'"' in data else data).to_series()
+            lines = lines.str.head(_LONGEST_TIME) if not last else lines
             fields = lines.str.split_exact(separator, last).struct.unnest().get_columns()
             passed = {name: tidy(fields[self._position[name]]) for name in labels}
             yield Cells(line_range(first, len(lines)), passed)
 
-    def _body(self, most_chunks: int = -1) -> Iterator[tuple[int, str]]:
-        for line, text in self.text.chunks():
+    def _body(self) -> Iterator[Chunk]:
+        for first, count, data in self.text.chunks():
             self.fraction = self.text.fraction
-            if (above := self.dialect.head.first_line - line) > 0:
-                line, text = line + above, "".join(text.split("\n", above)[above:])
-            if text:
-                yield line, text
-                if not (most_chunks := most_chunks - 1):
-                    return
+            above = max(self.dialect.head.first_line - first, 0)
+            if above < count:
+                yield Chunk(first + above, count - above, data.split(b"\n", above)[-1])
 
     def _parse(
-        self, text: str, first: int, account: Account, *, is_last: bool
-    ) -> tuple[pl.Series, Array, str]:
+        self, chunk: Chunk, account: Account, *, is_last: bool
+    ) -> tuple[pl.Series, Array, bytes]:
         """Return all cells row by row, the rows' lines, and lines that wait for the next chunk."""
-        separator, width = self.dialect.separator, len(self.names)
+        separator, width, first = self.dialect.separator, len(self.names), chunk.first
+        text = chunk.data.decode()
         records = lines = pl.Series([text[:-1]]).str.split("\n").explode(empty_as_null=False)
         is_odd = lines.str.contains(self._blank_or_marked) | (
             lines == (self.dialect.header_text or "")
@@ -134,7 +143,7 @@ class DelimitedReader(Reader):
         else:
             order = np.arange(end)
         account.lines = first - 1 + end
-        waiting = "".join(f"{line}\n" for line in lines[end:])
+        waiting = "".join(f"{line}\n" for line in lines[end:]).encode()
         return rows.explode(empty_as_null=False), first + order, waiting
 
     def _record(self, lines: list[str], index: int, is_last: bool) -> tuple[list[str], int]:
@@ -204,18 +213,18 @@ class DelimitedReader(Reader):
         return None
 
     def _parse_regular(
-        self, text: str, first: int, sensors: list[str], labels: list[str], mark: str
+        self, chunk: Chunk, sensors: list[str], labels: list[str], mark: str | None
     ) -> Cells | None:
         """A quicker way to the same result, for a chunk of nothing but plain numbers and labels."""
         separator, width = self.dialect.separator, len(self.names)
-        if separator in (ALIGNED, " ", mark) or any(sign in text for sign in '"#\0\ufeff\x1a'):
+        first, count, data = chunk
+        if count < _FEWEST_ROWS_PER_COLUMN * width + 40 or width == 1 or mark is None:
             return None
-        data = text.encode()
-        codes = np.frombuffer(data, dtype=np.uint8)
-        count = int(np.count_nonzero(codes == ord("\n")))
-        if count < _FEWEST_ROWS_PER_COLUMN * width + 40 or width == 1:
+        if separator in (ALIGNED, " ", mark) or any(byte in data for byte in b'"#\0\x1a'):
             return None
-        if np.count_nonzero(codes == ord(separator)) != count * (width - 1):
+        if count_byte(data, separator) != count * (width - 1) or (
+            b"\xef" in data and b"\xef\xbb\xbf" in data
+        ):
             return None
         numeric = set(sensors)
         types = [pl.Float64 if name in numeric else pl.String for name in self.names]
@@ -230,10 +239,10 @@ class DelimitedReader(Reader):
         except pl.exceptions.PolarsError:
             return None
         texts = {j: tidy(c) for j, c in enumerate(columns) if c.dtype == pl.String}
-        if len(columns[0]) != count or self._has_odd_row(text, columns, texts):
+        if len(columns[0]) != count or self._has_odd_row(data, columns, texts):
             return None
         # Beside decimal commas 1.234 is a thousand and more, which Polars would misread.
-        if mark == "," and np.count_nonzero(codes == ord(".")) > sum(
+        if mark == "," and count_byte(data, ".") > sum(
             column.str.count_matches(".", literal=True).sum() for column in texts.values()
         ):
             return None
@@ -243,7 +252,7 @@ class DelimitedReader(Reader):
         return Cells(line_range(first, count), passed, numbers)
 
     def _has_odd_row(
-        self, text: str, columns: list[pl.Series], texts: dict[int, pl.Series]
+        self, data: bytes, columns: list[pl.Series], texts: dict[int, pl.Series]
     ) -> bool:
         """Whether a row is blank, or may repeat the header."""
         tidied = [texts.get(j, column) for j, column in enumerate(columns)]
@@ -252,7 +261,30 @@ class DelimitedReader(Reader):
             if np.logical_and.reduce(is_null).any():
                 return True
         header, titles = self.dialect.header_text, self.dialect.head.titles
-        if not (header and titles):
+        # A title that is no number would have stopped Polars.
+        if not (header and titles) or any(
+            kind_of(titles[j]) is Kind.TEXT for j in range(len(titles)) if j not in texts
+        ):
             return False
         titled = next((j for j in texts if titles[j]), None)
-        return header + "\n" in text if titled is None else titles[titled] in texts[titled]
+        return (
+            f"{header}\n".encode() in data
+            if titled is None
+            else (texts[titled] == titles[titled]).any()
+        )
+
+
+def _ahead(
+    parse: Callable[[Chunk], Cells | None], chunks: Iterator[Chunk], n_threads: int
+) -> Iterator[tuple[Chunk, Cells | None]]:
+    """Parse the next chunks on other threads. Polars gives a chunk of this size only one."""
+    if n_threads == 1:
+        yield from ((chunk, parse(chunk)) for chunk in chunks)
+        return
+    pending: deque[tuple[Chunk, Future[Cells | None]]] = deque()
+    with ThreadPoolExecutor(n_threads, "driftspan-parse") as pool:
+        for chunk in chunks:
+            pending.append((chunk, pool.submit(parse, chunk)))
+            if len(pending) > n_threads:
+                yield pending[0][0], pending.popleft()[1].result()
+        yield from ((chunk, future.result()) for chunk, future in pending)

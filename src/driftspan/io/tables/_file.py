@@ -45,6 +45,7 @@ _TOTAL = (
 )
 # A pipe is refused for being mostly damaged only once it has had this many damaged lines.
 _PIPE_PATIENCE = 1000
+SMALL_FILE_BYTES = 32 << 20
 
 
 class TableFile(Stream):
@@ -135,6 +136,12 @@ class TableFile(Stream):
                 raise InputError(f"{name} is an old or encrypted workbook. Save it as xlsx or CSV.")
         self._text = text = Text(name, path, self.live, options.encoding)
         return open_json(text, options) or DelimitedReader(text, options)
+
+    def _is_small(self) -> bool:
+        form = self.reader.format
+        is_text = form.kind in ("delimited", "jsonl") and not form.compressed
+        size = self._path.stat().st_size if self._path else 0
+        return form.kind == "xlsx" or (is_text and size <= SMALL_FILE_BYTES)
 
     def _glance_at_times(self) -> Iterable[Array]:
         clock = self.description.clock

@@ -175,7 +175,8 @@ def _head(
 ) -> Head:
     titles = None if header is None else [*rows[header][1], *[""] * width][:width]
     in_use = [cells for _, cells in rows[start:] if len(cells) == width] + [titles or []]
-    required = max((j + 1 for cells in in_use for j, cell in enumerate(cells) if cell), default=0)
+    filled = (next((j for j in range(len(cells), 0, -1) if cells[j - 1]), 0) for cells in in_use)
+    required = max(filled)
     names, header_line = (
         unique_names(titles or [""] * width),
         None if header is None else rows[header][0],

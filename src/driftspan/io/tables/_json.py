@@ -13,7 +13,8 @@ import polars as pl
 from driftspan.errors import InputError
 from driftspan.io.tables._account import BLANK, DAMAGED, REMARK, Account
 from driftspan.io.tables._cells import tidy
-from driftspan.io.tables._text import Text
+from driftspan.io.tables._text import Chunk, Text, count_byte
+from driftspan.io.tables._typed import numbers_and_text
 from driftspan.io.tables._types import (
     MAX_COLUMNS,
     Cells,
@@ -37,13 +38,10 @@ _LINES = re.compile(_REMARKS + r'(?:\{\s*["}]|\[\s*(?:[-\d"]|null)|.*":.*\}[ \t]
 Record = dict[str, Any]
 
 
-class _Number(float):
-    """A JSON number that remembers its spelling, since 1.1 and 1.10 are different labels."""
+class _Number(str):
+    """A JSON number as it was spelt, since 1.1 and 1.10 are different labels."""
 
-    __slots__ = ("text",)
-
-    def __init__(self, text: str) -> None:
-        self.text = text
+    __slots__ = ()
 
 
 _DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=_Number)
@@ -53,7 +51,7 @@ def open_json(text: Text, options: TableOptions) -> Reader | None:
     """A reader for the text, if it is JSON."""
     start = ""
     for piece in text.pieces():
-        start += piece.replace("\0", "")
+        start += piece[:8000].decode(errors="ignore").replace("\0", "")
         if len(start) > 4000 or re.search(r"[^\s\[].*\n", start):
             break
     if found := _DOCUMENT.match(start[:4000]):
@@ -66,7 +64,8 @@ class _RecordReader(Reader):
         """Take the columns from the first records."""
         first_values: Record = {}
         for record in records:
-            first_values |= {k: v for k, v in record.items() if first_values.get(k) is None}
+            if record.keys() - first_values.keys() or None in first_values.values():
+                first_values |= {k: v for k, v in record.items() if first_values.get(k) is None}
             if len(first_values) > MAX_COLUMNS:
                 raise too_wide(self.name, len(first_values))
         if not first_values:
@@ -84,7 +83,7 @@ class _RecordReader(Reader):
         records: list[Record], lines: list[int], sensors: list[str], labels: list[str]
     ) -> Cells:
         cells = [record.get(name) for record in records for name in sensors]
-        numbers = np.array([c if type(c) is _Number else math.nan for c in cells], np.float64)
+        numbers = np.array([float(c) if type(c) is _Number else math.nan for c in cells])
         text = None
         if np.isnan(numbers).any():
             words = [None if type(cell) is _Number else _spelt(cell) for cell in cells]
@@ -100,9 +99,9 @@ class JsonLinesReader(_RecordReader):
     def __init__(self, text: Text, options: TableOptions) -> None:
         super().__init__(text.name, options)
         self.text = text
-        head, size = [], 0
+        head, size, unheard = [], 0, Account()
         for number, line in text.lines():
-            if record := self._record(number, line, Account()):
+            if record := self._record(number, line, unheard):
                 head.append(record)
             size += len(record or ()) + 1
             if (text.live and head) or size > _HEAD_CELLS:
@@ -111,13 +110,13 @@ class JsonLinesReader(_RecordReader):
 
     def read(self, sensors: list[str], labels: list[str], account: Account) -> Iterator[Cells]:
         known = set(self.names)
-        for first, text in self.text.chunks():
+        for chunk in self.text.chunks():
             self.fraction = self.text.fraction
-            account.lines += text.count("\n")
-            if cells := self._parse_regular(text, first, sensors, labels):
+            account.lines += chunk.n_lines
+            if cells := self._parse_regular(chunk, sensors, labels):
                 yield cells
                 continue
-            numbered = enumerate(text.split("\n")[:-1], first)
+            numbered = enumerate(chunk.lines(), chunk.first)
             while batch := list(islice(numbered, block_rows(len(known)))):
                 records, lines = [], []
                 for number, line in batch:
@@ -127,6 +126,17 @@ class JsonLinesReader(_RecordReader):
                         lines.append(number)
                 if records:
                     yield self._cells(records, lines, sensors, labels)
+
+    def glance(self, labels: list[str]) -> Iterator[Cells]:
+        is_flat = not any("." in name or name == "column_1" for name in self.names)
+        has_escapes = b"\\" in next(self.text.chunks()).data
+        if has_escapes or not is_flat or not all(re.fullmatch(r"[\w @-]+", n) for n in labels):
+            yield from super().glance(labels)
+            return
+        for first, _, data in self.text.chunks():
+            lines = pl.read_lines(data).to_series()
+            passed = {name: _raw_values(lines, name) for name in labels}
+            yield Cells(line_range(first, len(lines)), passed)
 
     def _suits(self, record: Record, number: int, account: Account) -> bool:
         """Whether a record with a key that the first rows lacked is a row all the same."""
@@ -164,38 +174,34 @@ class JsonLinesReader(_RecordReader):
         account.skip(DAMAGED, [number], f"expected one JSON object on each line ({cause}).")
         return None
 
-    def _parse_regular(
-        self, text: str, first: int, sensors: list[str], labels: list[str]
-    ) -> Cells | None:
+    def _parse_regular(self, chunk: Chunk, sensors: list[str], labels: list[str]) -> Cells | None:
         """A quicker way to the same result, if each row has just the known keys and types."""
-        count, typed = text.count("\n"), self.format.unquoted
+        (first, count, data), typed = chunk, self.format.unquoted
         n_strings = 2 * len(self.names) - len(typed)
-        if count < _FEW_ROWS or text.count('"') != 2 * count * n_strings or "\\" in text:
+        if count < _FEW_ROWS or count_byte(data, '"') != 2 * count * n_strings:
             return None
-        if "true" in text or "false" in text or "\0" in text or not typed.issuperset(sensors):
+        if any(word in data for word in (b"\\", b"\0", b"true", b"false")):
             return None
         # Whole numbers are the only ones that Polars gives back as they were spelt.
         schema: dict[str, Any] = {
             name: pl.Float64 if name in typed else pl.String for name in self.names
         }
         schema |= dict.fromkeys(typed.intersection(labels), pl.Int64)
-        if any(
-            re.search(rf'{re.escape(name)}": ?-?\d*[^\d,}} ]', text) for name in typed & {*labels}
-        ):
-            return None
+        for name in typed.intersection(labels):
+            if re.search(re.escape(name.encode()) + rb'": ?(?!-?[1-9]\d*[,}]|0[,}])', data):
+                return None
         try:
-            frame = pl.read_ndjson(text.encode(), schema=schema)
+            frame = pl.read_ndjson(data, schema=schema)
         except pl.exceptions.PolarsError:
             return None
         columns = dict(zip(self.names, frame.get_columns(), strict=True))
-        if frame.height != count or sum(c.null_count() for c in columns.values()) != text.count(
-            "null"
-        ):
+        nulls = sum(column.null_count() for column in columns.values())
+        if frame.height != count or (nulls and nulls != data.count(b"null")):
             return None
-        numeric = pl.DataFrame([columns[name] for name in sensors])
         passed = {name: tidy(columns[name].cast(pl.String)) for name in labels}
-        numbers = numeric.to_numpy(order="c", writable=True) if sensors else None
-        return Cells(line_range(first, count), passed, numbers)
+        return Cells(
+            line_range(first, count), passed, *numbers_and_text([columns[n] for n in sensors])
+        )
 
 
 class JsonDocumentReader(_RecordReader):
@@ -205,7 +211,7 @@ class JsonDocumentReader(_RecordReader):
         super().__init__(text.name, options)
         pieces, size = [], 0
         for piece in text.pieces():
-            pieces.append(piece)
+            pieces.append(piece.decode())
             if (size := size + len(piece)) > MAX_DOCUMENT_CHARACTERS:
                 raise InputError(
                     f"{self.name} is one JSON document of over {MAX_DOCUMENT_CHARACTERS:,} "
@@ -255,11 +261,19 @@ class JsonDocumentReader(_RecordReader):
                 yield _flatten(item, "", {})
 
 
+def _raw_values(lines: pl.Series, key: str) -> pl.Series:
+    """The text behind a key in each line."""
+    behind = lines.str.split_exact(f'"{key}"', 1).struct.field("field_1").str.head(80)
+    return behind.str.extract(r'^\s*:\s*("[^"]*|[^,}\s]*)').str.strip_prefix('"').alias("")
+
+
 def _flatten(record: dict[Any, Any], prefix: str, cells: Record) -> Record:
+    if not (prefix or {dict, list} & set(map(type, record.values()))) and "".join(record).isascii():
+        return cells | record
     for key, value in record.items():
         name = f"{prefix}{key}"
         name = name if name.isascii() else _valid(name)
-        if isinstance(value, dict | list):
+        if type(value) in (dict, list):
             members = value if isinstance(value, dict) else dict(enumerate(value, 1))
             _flatten(members, f"{name}.", cells)
         else:
@@ -269,7 +283,7 @@ def _flatten(record: dict[Any, Any], prefix: str, cells: Record) -> Record:
 
 def _spelt(value: Any) -> str | None:
     if type(value) is _Number:
-        return value.text
+        return str(value)
     if isinstance(value, str):
         return _valid(value).replace("\0", "")
     return None if value is None else json.dumps(value)

@@ -80,7 +80,8 @@ def find_long_form(
     reader, options = survey.reader, survey.reader.options
     quality = next((name for name in free if _QUALITY_NAME.fullmatch(name)), None)
     free = [name for name in free if name != quality and not _REMARK_NAME.fullmatch(name)]
-    measured = [name for name in sensors if name in free and name not in words]
+    is_free, is_sensor = set(free), set(sensors)
+    measured = [name for name in sensors if name in is_free and name not in words]
     value, is_value_certain = _value_column(options.value, free, measured)
     if value is None:
         if options.tags:
@@ -89,7 +90,7 @@ def find_long_form(
     candidates = [
         name
         for name in free
-        if name in words and name != value and (name not in sensors or may_be_tag(name))
+        if name in words and name != value and (name not in is_sensor or may_be_tag(name))
     ]
     declared = [name for name in reader.tags if name in free]
     tags = list(options.tags) or declared

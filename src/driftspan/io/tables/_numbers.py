@@ -78,7 +78,7 @@ class Numbers:
 
     def _parse_text(self, text: pl.Series, sensors: list[str], lines: Array) -> tuple[Array, Array]:
         marks = [self.marks.get(name, self.mark) for name in sensors]
-        has_commas = self.mark == "," or "," in marks
+        has_commas = not {",", "either"}.isdisjoint(marks)
         quick = text.str.replace(",", ".", literal=True) if has_commas else text
         cast = quick.cast(pl.Float64, strict=False)
         values = cast.to_numpy(writable=True)
@@ -144,6 +144,8 @@ def find_marks(
         return ".", {}, {}
     width = len(columns)
     counted = np.array([column not in skip for column in columns])
+    if separator == "," and not head.text.str.contains(",", literal=True).any():
+        return (NO_COMMAS, {}, {})
     text = head.text[: max(_MARK_CELLS // width, 8) * width].str.strip_chars(" $€£¥%()°CF<>")
 
     def matching(pattern: str) -> Array:

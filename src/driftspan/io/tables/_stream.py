@@ -139,16 +139,21 @@ class Stream(ABC):
             )
         return self.layout
 
+    @abstractmethod
+    def _is_small(self) -> bool:
+        """Whether to hold all the records, and spare a pass to find their order."""
+
     def _glance_at_times(self) -> Iterable[Array]:
         return (records.ticks for records in self.records())
 
     def _wide_rows(self) -> Iterator[Block]:
-        order = Order()
-        for ticks in self._glance_at_times():
+        order, found = Order(), Account(self.account.place)
+        held = list(self.records()) if self._is_small() else None
+        for ticks in self._glance_at_times() if held is None else (block.ticks for block in held):
             order.add(ticks)
-        found = Account(self.account.place)
-        order.find_clock_changes(self.records, self.layout.has_dates, False, found)
-        records = self.records()
+        read = self.records if held is None else held.__iter__
+        order.find_clock_changes(read, self.layout.has_dates, False, found)
+        records = read()
         rows = order.apply(records, found)
         self.keeps_file_order = rows is records
         may_repeat = order.has_fine_times and (order.still or order.backward)

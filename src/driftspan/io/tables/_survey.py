@@ -10,7 +10,7 @@ import polars as pl
 from driftspan._types import Array
 from driftspan.errors import InputError
 from driftspan.io.tables._account import DAMAGED, Account
-from driftspan.io.tables._cells import MISSING_WORDS, Kind, as_text, kind_of
+from driftspan.io.tables._cells import MISSING_WORDS, Kind, as_text, kind_of, tidy
 from driftspan.io.tables._numbers import Numbers, find_marks
 from driftspan.io.tables._types import MAX_COLUMNS, Cells, Columns, Reader
 
@@ -62,6 +62,7 @@ class Survey:
         names, options = reader.names, reader.options
         wanted = min(max(_HEAD_CELLS // len(names), _FEWEST_HEAD_ROWS), _MOST_HEAD_ROWS)
         head = self._first_rows(names, [], 1 if live else wanted)
+        self._head = head
         self.n_rows = len(head.lines)
         self.times = self._time_columns(head)
         self.numbers = Numbers(reader.name, options.missing, options.decimal or ".")
@@ -87,6 +88,9 @@ class Survey:
     def labels(self, names: Iterable[str]) -> Columns:
         """The first rows of some columns."""
         names = list(dict.fromkeys(names))
+        if self.reader.format.kind == "delimited" and self._head.text is not None:
+            text, every = self._head.text, self.reader.names
+            return {name: tidy(text[every.index(name) :: len(every)]) for name in names}
         return self._first_rows([], names, self.n_rows).labels if names else {}
 
     def count_cells(self, names: list[str]) -> dict[str, tuple[int, int]]:

@@ -8,22 +8,36 @@ import sys
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import charset_normalizer
+import numpy as np
 
 from driftspan.errors import InputError
 from driftspan.io.tables._types import MAX_LINE_CHARACTERS
 
 CHUNK_BYTES = 2 << 20
-_FIRST_CHUNK_BYTES = 1 << 17
+_FIRST_CHUNK_BYTES = 1 << 18
 _GZIP_MAGIC = b"\x1f\x8b"
 # A table has too little text to tell code pages apart: among all of them, "°C" passes for Chinese.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_ZERO_BYTES = re.compile("\0+")
+_ZERO_BYTES = re.compile(b"\0+")
 
-Chunk = tuple[int, str]
-"""The number of a first line, and whole lines from there on, each ending in a line feed."""
+
+class Chunk(NamedTuple):
+    """Whole lines in UTF-8, each ending in a line feed, from the line `first` on."""
+
+    first: int
+    n_lines: int
+    data: bytes
+
+    def lines(self) -> list[str]:
+        return self.data.decode().split("\n")[:-1]
+
+
+def count_byte(data: bytes, byte: str) -> int:
+    """NumPy counts several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))
 
 
 class Text:
@@ -37,11 +51,11 @@ class Text:
         self.fraction: float | None = None
         self._path = path
         self._pipe = self._decoded() if live else None
-        self._replay: list[str] = []
+        self._replay: list[bytes] = []
         self._keeps_pieces = True
 
-    def pieces(self) -> Iterator[str]:
-        """The text as it arrives, cut anywhere."""
+    def pieces(self) -> Iterator[bytes]:
+        """The text as it arrives, in UTF-8, cut between any two characters."""
         if self._pipe is None:
             yield from self._decoded()
             return
@@ -52,32 +66,33 @@ class Text:
             yield piece
 
     def chunks(self) -> Generator[Chunk, None, None]:
-        line, partial = 1, ""
+        line, partial = 1, b""
         for piece in self.pieces():
-            first_break = piece.find("\n")
+            first_break = piece.find(b"\n")
             length = len(partial) + (len(piece) if first_break < 0 else first_break)
             if length > MAX_LINE_CHARACTERS:
                 raise InputError(
                     f"{self.name}, line {line}: longer than the limit of "
                     f"{MAX_LINE_CHARACTERS:,} characters. Save very wide data as NPY."
                 )
-            end = piece.rfind("\n") + 1
-            if end:
-                yield line, partial + piece[:end]
-                line, partial = line + piece.count("\n"), ""
+            if end := piece.rfind(b"\n") + 1:
+                yield (
+                    chunk := Chunk(line, count_byte(piece, "\n"), partial + memoryview(piece)[:end])
+                )
+                line, partial = line + chunk.n_lines, b""
             partial += piece[end:]
         if partial:
-            yield line, partial + "\n"
+            yield Chunk(line, 1, partial + b"\n")
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        for first, text in self.chunks():
-            yield from enumerate(text.split("\n")[:-1], first)
+        for chunk in self.chunks():
+            yield from enumerate(chunk.lines(), chunk.first)
 
     def release(self) -> None:
         """The next reading is the last."""
         self._keeps_pieces = False
 
-    def _decoded(self) -> Iterator[str]:
+    def _decoded(self) -> Iterator[bytes]:
         with ExitStack() as stack:
             raw: Any = (
                 stack.enter_context(self._path.open("rb")) if self._path else sys.stdin.buffer
@@ -94,10 +109,13 @@ class Text:
             decoder = io.IncrementalNewlineDecoder(codec("replace"), True)
             while data:
                 self.fraction = raw.tell() / size if size else None
-                piece = decoder.decode(data)
-                yield _ZERO_BYTES.sub("\0", piece) if "\0" in piece else piece
+                # Most tables need no conversion, which would take a fifth of their time.
+                is_clean = is_utf8 and data.isascii() and b"\r" not in data
+                if not is_clean or decoder.getstate() not in ((b"", 0), (b"", 2)):
+                    data = decoder.decode(data).encode(errors="replace")
+                yield _ZERO_BYTES.sub(b"\0", data) if b"\0" in data else data
                 data = read(CHUNK_BYTES)
-            yield decoder.decode(b"", final=True)
+            yield decoder.decode(b"", final=True).encode(errors="replace")
 
     def _encoding_of(self, start: bytes) -> str:
         while start[-1:] >= b"\x80":  # The sample must not end inside a character.

@@ -72,7 +72,7 @@ class Clock:
                 return _as_ticks(first.cast(pl.Duration("us")))
             ticks = _as_ticks(first.cast(pl.Datetime("us")))
         else:
-            ticks = self._from_text(self.joined(labels))
+            return self._from_text(self.joined(labels))
         return np.where((ticks > _EARLIEST) & (ticks < _LATEST), ticks, NAT)
 
     def joined(self, labels: dict[str, pl.Series]) -> pl.Series:
@@ -106,9 +106,8 @@ class Clock:
 
     def _from_text(self, text: pl.Series) -> Array:
         """Polars parses all the cells of one shape at once; most columns have a single shape."""
-        ticks = np.full(len(text), NAT)
-        if self._latest_format:
-            ticks = self._parse(text, self._latest_format).copy()
+        form = self._latest_format
+        ticks = self._parse(text, form) if form else np.full(len(text), NAT)
         left = np.flatnonzero(ticks == NAT)
         if len(left):
             cells = text.gather(left)
@@ -141,7 +140,13 @@ def format_of(cell: str, order: str) -> str | None:
         return None
     if compact := _COMPACT.fullmatch(cell):
         gap, clock, zone = compact.groups("")
-        return "%Y%m%d" + gap + {0: "", 4: "%H%M", 6: "%H%M%S%.f"}[len(clock)] + zone
+        return (
+            "%Y%m%d"
+            + gap
+            + {0: "", 4: "%H%M", 6: "%H%M%S"}[len(clock)]
+            + "%.f" * ("." in cell)
+            + zone
+        )
     found = _DATE_AND_CLOCK.fullmatch(cell)
     if not found or not (found["date"] or found["hms"]):
         return None
@@ -149,9 +154,10 @@ def format_of(cell: str, order: str) -> str | None:
     if hms := found["hms"]:
         mark = hms[-3]
         form += mark.join(["%I" if found["half"] else "%H", "%M", "%S"][: hms.count(mark) + 1])
-        fraction = found["fraction"] or "."
-        if fraction[0] == "." and form.endswith("%S"):
-            form += "%.f"
+        fraction = found["fraction"] or ""
+        if fraction[:1] == "." and form.endswith("%S"):
+            # Polars is four times as fast with a format of fixed width.
+            form += f"%.{len(fraction) - 1}f" if len(fraction) in (4, 7, 10) else "%.f"
         elif len(fraction) in (4, 7, 10):
             form += f"{fraction[0]}%{len(fraction) - 1}f"
         form += re.sub(r"\w+", "%p", found["half"] or "") + found["zone"]

@@ -51,10 +51,10 @@ class ParquetReader(Reader):
                 self.fraction = lines[-1] / self.rows.stop
                 account.lines += len(lines)
                 passed = {name: columns[name].alias("") for name in labels}
-                yield Cells(lines, passed, *_numbers_and_text([columns[name] for name in sensors]))
+                yield Cells(lines, passed, *numbers_and_text([columns[name] for name in sensors]))
 
 
-def _numbers_and_text(columns: list[pl.Series]) -> tuple[Array | None, pl.Series | None]:
+def numbers_and_text(columns: list[pl.Series]) -> tuple[Array | None, pl.Series | None]:
     if not columns:
         return None, None
     is_numeric = np.array([column.dtype.is_numeric() for column in columns])

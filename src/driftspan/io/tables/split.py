@@ -74,6 +74,9 @@ class Substream(Stream):
             self.account.used += len(block)
             yield block
 
+    def _is_small(self) -> bool:
+        return len(self.pieces) == 1
+
     def _constant_labels(self, n_rows: int) -> Columns:
         return {self.options.by or "": pl.Series([self._key]).new_from_index(0, n_rows)}
 
