@@ -39,6 +39,8 @@ class Parts:
     def __init__(self, output: Path, ledger: dict[str, Any] | None = None) -> None:
         self.output = output
         self.folder = output / FOLDER
+        self.is_durable = ledger is not None
+        """Whether a state file relies on these results, so that they must outlast a power cut."""
         self.muted: Collection[str] = ()
         self._ledger = _Ledger(**copy.deepcopy(ledger or {}))
         self._unsynced: set[Path] = set()
@@ -104,7 +106,7 @@ class Parts:
         self.discard()
         self.folder.mkdir()
         (self.folder / self._ledger.token).touch()
-        self._new_entries |= {self.folder, self.output}
+        self._new_entries |= {self.folder, self.output, self.output.parent}
 
     def discard(self) -> None:
         if self.folder.exists():
@@ -156,6 +158,7 @@ class Parts:
                 os.fsync(file.fileno())
         for folder in self._new_entries:
             sync_folder(folder)
+        self.is_durable = True
         self._unsynced.clear()
         self._new_entries.clear()
         return asdict(self._ledger)
@@ -185,7 +188,8 @@ class Parts:
                 # The names may come from a state file, so they are never trusted as paths.
                 if (source := self.folder / Path(staged).name).exists():
                     source.replace(self.output / Path(name).name)
-            sync_folder(self.output)
+            if self.is_durable:
+                sync_folder(self.output)
             self.discard()
         # Later parts belong to a new round, which this ledger must not publish.
         self._ledger.token = secrets.token_hex(8) if staged_files else self._ledger.token

@@ -141,13 +141,18 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return {}
 
 
-def write_summary(folder: Path, summary: dict[str, Any]) -> None:
-    with replacing(folder / SUMMARY) as path:
-        path.write_text(json.dumps(plain(summary), indent=2) + "\n", encoding="utf-8")
+def write_summary(
+    folder: Path, summary: dict[str, Any], *, durable: bool = False
+) -> dict[str, Any]:
+    """A checkpoint can make one stream's summary and report again, so they need no sync."""
+    written = dict(plain(summary))
+    with replacing(folder / SUMMARY, durable=durable) as path:
+        path.write_text(json.dumps(written, indent=2) + "\n", encoding="utf-8")
+    return written
 
 
 def write_report(folder: Path, page: Page) -> None:
-    with replacing(folder / REPORT) as path:
+    with replacing(folder / REPORT, durable=False) as path:
         path.write_text(page.html(), encoding="utf-8", errors="replace")
 
 
@@ -161,6 +166,8 @@ def remove_superseded(folder: Path, patterns: Iterable[str], kept: Iterable[str]
 
 def plain(value: Any) -> Any:
     """Convert to what strict JSON can hold: no arrays, and null for NaN and infinity."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, float):
@@ -169,4 +176,4 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return value if value is None or isinstance(value, int | str) else str(value)
+    return value if isinstance(value, int | str) else str(value)

@@ -27,7 +27,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from driftspan import __version__
-from driftspan._files import make_folder
 from driftspan.errors import InputError, StateError
 from driftspan.jobs import _folder, _recovery
 from driftspan.jobs._checkpoint import Checkpoint
@@ -137,7 +136,7 @@ class Run:
             if output and self._exclusive:
                 cleanup.enter_context(_folder.occupied(output))
             elif output:
-                make_folder(output)
+                output.mkdir(exist_ok=True)
             if state and self._exclusive:
                 cleanup.enter_context(_folder.guarded_state(state))
             if state and not self.settings.one_of_many:
@@ -217,7 +216,7 @@ class Run:
         nothing_new = {"headline": f"The state has already seen all the {job.unit} of this input."}
         summary |= job.summarize() if count else nothing_new
         if self.settings.output:
-            self._publish(self.settings.output, summary)
+            return self._publish(self.settings.output, summary)
         return dict(_folder.plain(summary))
 
     def _read(self) -> Iterator[Any]:
@@ -294,14 +293,14 @@ class Run:
             job.parts.mark_checkpoint()
         self._saved_at, self._is_unsaved = time.monotonic(), False
 
-    def _publish(self, output: Path, summary: Summary) -> None:
+    def _publish(self, output: Path, summary: Summary) -> Summary:
         job = self.job
         job.parts.publish()
         job.parts.discard()
         reports = [_folder.REPORT] if self.settings.report else []
         summary["outputs"] = [*job.parts.finished, _folder.SUMMARY, *reports]
         _folder.remove_superseded(output, job.outputs, summary["outputs"])
-        _folder.write_summary(output, summary)
+        written = _folder.write_summary(output, summary)
         has_plots = job.position > self._plots_from
         if self.settings.report and (has_plots or not (output / _folder.REPORT).exists()):
             page = Page(f"driftspan {job.command}", job.name, summary.get("headline", ""))
@@ -315,6 +314,7 @@ class Run:
             elif has_plots:
                 job.report(page, summary, output)
             _folder.write_report(output, page)
+        return written
 
     def _drop_uncommitted_parts(self) -> None:
         # With a state file, a checkpoint may have been saved an instant before the failure.

@@ -131,7 +131,7 @@ def write_index(
         path.write_bytes(csv_bytes(columns))
     _folder.remove_superseded(output, [], [])
     summary["outputs"] = [STREAM_LIST, _folder.SUMMARY, *[_folder.REPORT] * settings.report]
-    _folder.write_summary(output, summary)
+    _folder.write_summary(output, summary, durable=True)
     if settings.report:
         _folder.write_report(output, _index_page(summary, outcomes))
     return summary

@@ -27,9 +27,11 @@ from driftspan.jobs._stream_index import (
     settings_for,
     write_index,
 )
+from driftspan.jobs._together import is_short, run_together
 from driftspan.state import load
 
 _REHEARSAL_ROWS = 512
+_RUN_TOGETHER = 64
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,15 @@ Spread = Callable[[Sequence[Task]], Iterable[Outcome]]
 
 
 def one_by_one(tasks: Sequence[Task]) -> Iterator[Outcome]:
-    return (task(exclusive=False) for task in tasks)
+    short = []
+    for task in tasks:
+        if is_short(task.source, task.settings):
+            short.append(task)
+        else:
+            yield task(exclusive=False)
+    for start in range(0, len(short), _RUN_TOGETHER):
+        some = short[start : start + _RUN_TOGETHER]
+        yield from run_together([(t.stream, t.make_job(t.source), t.settings) for t in some])
 
 
 def expand_patterns(inputs: Sequence[str]) -> tuple[list[str], bool]:
@@ -157,10 +167,13 @@ def _run_all(
     settings = settings.for_one_of(len(sources))
     for stream, source in sources.items():
         own = settings_for(stream, settings, taken)
-        protect(own)
+        is_new = not (own.output and own.output.exists())
+        if not is_new:
+            protect(own)
         if own.output and not (own.state or own.force):
             # Checked here, since a task that a cluster repeats would trip over its own results.
-            _folder.refuse_overwrite(own.output, make_job(source).outputs)
+            if not is_new:
+                _folder.refuse_overwrite(own.output, make_job(source).outputs)
             own = replace(own, force=True)
         tasks.append(Task(stream, make_job, source, own))
     outcomes: dict[str, Outcome] = {}

@@ -6,17 +6,19 @@ and, through `cli._execute.execute_tables`, many streams. `jobs/track.py` is the
 """
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import polars as pl
 
 from driftspan._types import Array
 from driftspan.errors import InputError, StateError
 from driftspan.io import writers
+from driftspan.io.parts import Parts
 from driftspan.io.tables import Block, Layout, Source, TableFile, line_of
 from driftspan.jobs._answers import Answers, Stretch
 from driftspan.jobs._job import Job, Summary
@@ -24,6 +26,9 @@ from driftspan.jobs._table_bookmark import TableBookmark
 from driftspan.jobs._table_counts import TableCounts, columns_note, listing
 
 __all__ = ["Answers", "Stretch", "TableCounts", "TableJob"]
+
+# Below this, writing a block costs much the same whatever its size.
+_FEW_CELLS = 50_000
 
 
 class TableJob(Job[Block]):
@@ -44,6 +49,8 @@ class TableJob(Job[Block]):
         self.source = source
         self.inputs += source.inputs
         self._held: list[Block] = []
+        self.outbox: list[tuple[Block, Array, Answers]] | None = None
+        """If set, rows wait here for the caller to `write` them."""
         self._held_from = 0
         self._writer: writers.CellWriter | None = None
         self._order: list[int] | None = None
@@ -67,7 +74,9 @@ class TableJob(Job[Block]):
 
     def stretch(self, block: Block, first_row: int) -> Stretch:
         times = [block.labels[name] for name in self.layout.times]
-        label = partial(_label, times) if times else None
+        label: Callable[[int], str] | None = partial(_label, times) if times else None
+        if len(times) == 1 and times[0].dtype == pl.String and block.values.size < _FEW_CELLS:
+            label = [cell or "" for cell in times[0].to_list()].__getitem__
         has_dates = self.layout.has_dates and block.times is not None
         clock = np.asarray(block.times, "datetime64[ns]") if has_dates else None
         return Stretch(block.values, first_row, label, clock)
@@ -115,8 +124,13 @@ class TableJob(Job[Block]):
         return self.source.fraction()
 
     def step(self, block: Block) -> None:
-        for judged in self._judged(block):
-            self._deliver(*judged)
+        judged = list(self._judged(block))
+        if len(judged) > 1 and block.values.size < _FEW_CELLS:
+            whole = Block.concatenate([piece for piece, _, _ in judged])
+            answers = Answers.concatenate([answers for _, _, answers in judged])
+            judged = [(whole, self.stretch(whole, judged[0][1].first_row), answers)]
+        for piece, rows, answers in judged:
+            self._deliver(piece, rows, answers)
 
     @property
     def holds_samples(self) -> bool:
@@ -215,11 +229,18 @@ class TableJob(Job[Block]):
         if not self.writes_files:
             self.emit(self.json_lines(block, numbers, answers))
             return
-        cell_writer = self._cell_writer()
+        self._cell_writer()  # Refuses rows that do not suit the earlier results.
+        if self.outbox is None:
+            self.write(self.parts, block, numbers, answers)
+        else:
+            self.outbox.append((block, numbers, answers))
+
+    def write(self, parts: Parts, block: Block, numbers: Array, answers: Answers) -> None:
+        """Add rows to the row file and the per-cell files."""
         results: dict[str, writers.Column] = {**answers.rows, "warm_up": ~answers.ready}
-        self.write_rows(self.row_file, _beside_labels(block, numbers, results))
+        writers.append_csv(parts, self.row_file, _beside_labels(block, numbers, results))
         for stem, cells in answers.cells.items():
-            cell_writer.write(self.parts, stem, block, cells, in_words=stem in self.repairs)
+            self._cell_writer().write(parts, stem, block, cells, in_words=stem in self.repairs)
 
 
 def _label(times: list[Any], row: int) -> str:

@@ -74,6 +74,13 @@ class Substream(Stream):
             self.account.used += len(block)
             yield block
 
+    @property
+    def length(self) -> int:
+        """The number of records."""
+        return sum(
+            len(piece) if isinstance(piece, Block) else piece.length for piece in self.pieces
+        )
+
     def _is_small(self) -> bool:
         return len(self.pieces) == 1
 
