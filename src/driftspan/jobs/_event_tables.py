@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from driftspan.monitor import Event
@@ -58,7 +59,10 @@ def in_words(sensor: dict[str, Any]) -> str:
 
 def live_column(records_by_row: list[list[dict[str, Any]]]) -> pl.Series:
     """A list of events for each row."""
-    return pl.Series(records_by_row, dtype=_EVENTS)
+    # Polars takes long over each nested list, and nearly all of these are empty.
+    has_events = np.array(list(map(bool, records_by_row)))
+    distinct = pl.Series([[], *filter(None, records_by_row)], dtype=_EVENTS)
+    return distinct.gather(has_events.cumsum() * has_events)
 
 
 def without_ongoing(events_file: Path) -> bytes:

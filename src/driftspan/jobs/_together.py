@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -60,10 +61,12 @@ def _finish(name: str, run: Run) -> Outcome:
 
 
 def _write_together(jobs: list[TableJob]) -> None:
-    alike = defaultdict(list)
+    alike: dict[object, list[Any]] = defaultdict(list)
     for job in jobs:
         outbox, job.outbox = job.outbox or [], None
-        alike[id(job.layout), job.counts.decimal] += [(job, *entry) for entry in outbox]
+        alike[id(job.layout), job.counts.decimal, job.new_columns] += [
+            (job, *entry) for entry in outbox
+        ]
     for entries in filter(None, alike.values()):
         owners, blocks, numbers, answers = zip(*entries, strict=True)
         block, form = Block.concatenate(blocks), owners[0].layout.format

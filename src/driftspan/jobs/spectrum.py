@@ -1,7 +1,6 @@
 """`driftspan spectrum`: fuse a table of receivers' power reports, one slot to a row."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -140,12 +139,6 @@ class SpectrumJob(TableJob):
             self.write_rows(_SPELLS, spell_columns(spells))
         for name, timeline in vars(self.plots).items():
             timeline.add(rows[name] * 1.0, stretch.first_row, stretch.label)
-
-    def write_rows(self, name: str, columns: Mapping[str, writers.Column]) -> None:
-        adds_to_earlier = name == self.row_file and self.parts.started(name)
-        if adds_to_earlier and b",reason," not in self.parts.first_line(name):
-            columns = {title: column for title, column in columns.items() if title != "reason"}
-        super().write_rows(name, columns)
 
     def join(self, name: str, pieces: list[Path], target: Path) -> None:
         if name == _SPELLS:

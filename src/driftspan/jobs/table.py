@@ -51,6 +51,8 @@ class TableJob(Job[Block]):
         self._held: list[Block] = []
         self.outbox: list[tuple[Block, Array, Answers]] | None = None
         """If set, rows wait here for the caller to `write` them."""
+        self.new_columns: frozenset[str] | None = None
+        """Those that the row file lacks, because an earlier version began it."""
         self._held_from = 0
         self._writer: writers.CellWriter | None = None
         self._order: list[int] | None = None
@@ -230,6 +232,14 @@ class TableJob(Job[Block]):
             self.emit(self.json_lines(block, numbers, answers))
             return
         self._cell_writer()  # Refuses rows that do not suit the earlier results.
+        if self.new_columns is None:
+            is_started = self.parts.started(self.row_file)
+            titles = (
+                self.parts.first_line(self.row_file).decode().split(",")
+                if is_started
+                else answers.rows
+            )
+            self.new_columns = frozenset(answers.rows.keys() - set(titles))
         if self.outbox is None:
             self.write(self.parts, block, numbers, answers)
         else:
@@ -237,7 +247,10 @@ class TableJob(Job[Block]):
 
     def write(self, parts: Parts, block: Block, numbers: Array, answers: Answers) -> None:
         """Add rows to the row file and the per-cell files."""
-        results: dict[str, writers.Column] = {**answers.rows, "warm_up": ~answers.ready}
+        kept = {
+            k: column for k, column in answers.rows.items() if k not in (self.new_columns or ())
+        }
+        results: dict[str, writers.Column] = {**kept, "warm_up": ~answers.ready}
         writers.append_csv(parts, self.row_file, _beside_labels(block, numbers, results))
         for stem, cells in answers.cells.items():
             self._cell_writer().write(parts, stem, block, cells, in_words=stem in self.repairs)
