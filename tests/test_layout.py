@@ -24,6 +24,7 @@ LAYERS = [
     ["kernels"],
     ["state"],
     ["model"],
+    ["_frames"],
     ["metrics", "datasets", "_rows"],
     ["errors", "_matrices", "_files", "_threads"],
     ["_types"],

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from driftspan import baselines, cluster, datasets, doa, metrics, sensing, spectrum, video
-    from driftspan.batch import L1PCA
+    from driftspan.batch import L1PCA, RobustPCA
     from driftspan.errors import DriftspanError, InputError, MissingExtraError, StateError
     from driftspan.monitor import Monitor
     from driftspan.sensing import ActiveSensor
@@ -23,6 +23,7 @@ __all__ = [
     "L1Tracker",
     "MissingExtraError",
     "Monitor",
+    "RobustPCA",
     "RobustTracker",
     "StateError",
     "TrackResult",
@@ -43,7 +44,7 @@ __all__ = [
 _HOME_OF = {
     name: home
     for home, names in {
-        "batch": ["L1PCA"],
+        "batch": ["L1PCA", "RobustPCA"],
         "errors": ["DriftspanError", "InputError", "MissingExtraError", "StateError"],
         "monitor": ["Monitor"],
         "sensing": ["ActiveSensor"],

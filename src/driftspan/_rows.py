@@ -1,6 +1,6 @@
 """One input rule for every model: arrays, DataFrames and sparse matrices, read in blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ class _CellTypeError(InputError, TypeError):
 class Rows:
     """A checked view of 2-D input, which is never modified or copied whole.
 
+    HDF5, Zarr and Dask arrays are read a chunk at a time.
     Masked cells and pandas' NA become NaN. An entry that a sparse matrix does not store is zero.
 
     Attributes
@@ -34,9 +35,11 @@ class Rows:
         named = bool(columns) and all(isinstance(name, str) for name in columns)
         self.names: list[str] | None = columns if named else None
         if hasattr(X, "iloc") and X.ndim == 2 and all(t.kind in "biufc" for t in X.dtypes):
-            source = np.result_type(np.bool_, *{getattr(t, "numpy_dtype", t) for t in X.dtypes})
+            types = {getattr(t, "numpy_dtype", getattr(t, "subtype", t)) for t in X.dtypes}
+            source = np.result_type(np.bool_, *types)
         else:
-            X = X.tocsr() if sparse.issparse(X) else _as_numbers(X)
+            _refuse_times(X)
+            X = X.tocsr() if sparse.issparse(X) else X if _is_stored(X) else _as_numbers(X)
             source = X.dtype
         if X.ndim != 2:
             raise InputError(
@@ -57,6 +60,9 @@ class Rows:
 
     def blocks(self, dtype: np.dtype) -> Iterator[tuple[slice, Array]]:
         """Yield row ranges with their values, in the one layout that kernels compile for."""
+        if _is_stored(self._source):
+            yield from self._stored_blocks(dtype)
+            return
         for start in range(0, self.n_rows, self.block_rows):
             span = slice(start, min(start + self.block_rows, self.n_rows))
             if hasattr(self._source, "iloc"):
@@ -68,6 +74,20 @@ class Rows:
             else:
                 block = self._source[span]
             yield span, np.require(block, dtype, ("C", "A", "W", "E"))
+
+    def _stored_blocks(self, dtype: np.dtype) -> Iterator[tuple[slice, Array]]:
+        """Reading part of a chunk costs as much as reading all of it, so each is read once."""
+        chunk = getattr(self._source, "chunksize", None) or getattr(self._source, "chunks", None)
+        chunk_rows = int(np.max(chunk[0])) if chunk else 1
+        step = min(
+            chunk_rows * -(-self.block_rows // chunk_rows), _MOST_BLOCK_CELLS // self.n_features
+        )
+        for first in range(0, self.n_rows, step or 1):
+            part = Rows(
+                np.asarray(self._source[first : first + (step or 1)]), self._least_block_rows
+            )
+            for span, block in part.blocks(dtype):
+                yield slice(first + span.start, first + span.stop), block
 
     def whole(self) -> Array:
         """All the values at once, in double precision; perhaps the caller's own array."""
@@ -134,8 +154,43 @@ def check_finite(block: Array, first_row: int, owner: str) -> None:
         )
 
 
+def by_name(x: Any, names: list[str] | None, owner: str) -> Any:
+    """A dict, or a Series labelled by strings, as an array in the order of `names`.
+
+    A name that the sample lacks is a missing value. Any other sample is returned as it is.
+    """
+    if names is None or not (
+        isinstance(x, Mapping) or (hasattr(x, "to_frame") and hasattr(x, "iloc"))
+    ):
+        return x
+    cells = dict(x.items())
+    if not isinstance(x, Mapping) and not all(isinstance(label, str) for label in cells):
+        return x
+    values = [cells.pop(name, None) for name in names]
+    if cells:
+        raise InputError(f"The sample has {next(iter(cells))!r}, which {owner} has not learnt.")
+    return _as_numbers([np.nan if _is_na(value) else value for value in values])
+
+
+def _is_na(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType"
+
+
+class _NamedRow:
+    """A dict as a table of one row."""
+
+    def __init__(self, cells: Mapping[Any, Any]) -> None:
+        self.columns = list(cells)
+        self._values = [np.nan if _is_na(value) else value for value in cells.values()]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.array([self._values], dtype)
+
+
 def one_row(x: Any) -> Any:
-    """Turn a single sample (a sequence, a Series or a 1 × n table) into a table of one row."""
+    """Turn a single sample (a sequence, dict, Series or 1 × n table) into a table of one row."""
+    if isinstance(x, Mapping):
+        return _NamedRow(x)
     if hasattr(x, "to_frame") and hasattr(x, "iloc"):
         return x.to_frame().T
     if sparse.issparse(x):
@@ -147,6 +202,26 @@ def one_row(x: Any) -> Any:
     if len(x.shape) != 2 or x.shape[0] != 1:
         raise InputError(f"update() takes one sample; got shape {x.shape}. Use track() for many.")
     return x
+
+
+def _is_stored(X: Any) -> bool:
+    """Whether X is an array of numbers that lives elsewhere, and is read by slicing."""
+    dtype = getattr(X, "dtype", None)
+    is_array = isinstance(dtype, np.dtype) and dtype.kind in "biufc" and hasattr(X, "__getitem__")
+    return (
+        is_array
+        and getattr(X, "ndim", 0) == 2
+        and not (isinstance(X, np.ndarray) or sparse.issparse(X))
+    )
+
+
+def _refuse_times(X: Any) -> None:
+    """Polars would turn a column of times into numbers without a word."""
+    for name, dtype in getattr(getattr(X, "schema", None), "items", tuple)():
+        if getattr(dtype, "is_temporal", bool)():
+            raise InputError(
+                f"Column {name!r} holds times, not readings. Leave it out, as in X.drop({name!r})."
+            )
 
 
 def _as_numbers(X: Any) -> Array:

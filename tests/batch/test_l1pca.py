@@ -54,7 +54,7 @@ def test_one_start_equals_naive_bit_flipping(shape, rank):
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
-@pytest.mark.parametrize("n_samples", [60, 2000])
+@pytest.mark.parametrize("n_samples", [60, 2100])
 def test_resists_outliers_and_reweighting_removes_them(n_samples, dtype):
     stream = make_stream(n_samples, 20, 2, noise=0, outlier_rows=0.15, dtype=dtype)
     X, truth = stream.X, stream.basis_at(0)
@@ -71,3 +71,11 @@ def test_zeros_and_a_saved_model(tmp_path):
     ds.save(model, tmp_path / "model")
     components = ds.load(tmp_path / "model").components_
     np.testing.assert_allclose(components @ components.T, np.eye(2))
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_a_long_table_is_solved_as_well_as_by_single_flips(dtype, monkeypatch):
+    X = make_stream(2500, 12, 3, outlier_rows=0.1, dtype=dtype).X
+    together = ds.L1PCA(3).fit(X).objective_
+    monkeypatch.setattr("driftspan.batch._l1pca._LONG_TABLE", len(X))
+    assert together == pytest.approx(ds.L1PCA(3).fit(X).objective_, rel=1e-3)

@@ -231,3 +231,55 @@ def test_counters_pass_32_bits(make, X, tmp_path):
     tracker = ds.load(tmp_path / "state")
     assert np.isfinite(tracker.track(X[-5:]).score).all()
     assert tracker.n_samples_seen_ == 2**31 + 4
+
+
+def test_sorted_axes_keep_their_sign_and_give_coordinates(make, tmp_path):
+    stream, tracker = make_stream_of_strengths(), make(3)
+    last = tracker.fit(stream[:300]).principal_axes()[0]
+    for block in np.split(stream[300:], 70):
+        ds.save(tracker.partial_fit(block), tmp_path / "state")
+        tracker = ds.load(tmp_path / "state")
+        axes, variances = tracker.principal_axes()
+        assert np.all(np.sum(axes[: len(last)] * last[: len(axes)], axis=1) > -0.7)
+        last = axes
+    np.testing.assert_array_equal(tracker.explained_variance_, variances)
+    np.testing.assert_allclose(tracker.explained_variance_ratio_[:2], [0.64, 0.28], atol=0.13)
+    assert tracker.explained_variance_ratio_.sum() < 1
+    rebuilt = tracker.principal_coordinates(block) @ axes + tracker.mean_
+    np.testing.assert_allclose(rebuilt, tracker.decompose(block).low_rank, atol=1e-6)
+
+
+def make_stream_of_strengths():
+    stream = ds.datasets.make_stream(1000, 30, 3)
+    basis = stream.basis_at(0)
+    return stream.X + (stream.low_rank @ basis.T * [2, 1, 0]) @ basis
+
+
+def test_rows_by_name(make, X):
+    frame = pd.DataFrame(X).add_prefix("s")
+    expected, by_dict, by_series = make(3).track(X), make(3), make(3).fit(frame[:300])
+    assert_same_results([by_dict.update(row)[None] for row in frame.to_dict("records")], expected)
+    shuffled = [by_series.update(row[::-1])[None] for _, row in frame[300:].iterrows()]
+    assert_same_results(shuffled, expected[300:])
+    with pytest.raises(ds.InputError, match="'other'"):
+        by_dict.update({"other": 1.0})
+    if make._takes_missing:
+        assert np.isfinite(by_dict.update({"s0": 0.1, "s1": None}).low_rank).all()
+
+
+@pytest.mark.parametrize("container", ["pandas", "polars"])
+def test_results_follow_set_output(make, X, container):
+    frame = pd.DataFrame(X, 10 * np.arange(len(X))).add_prefix("s")
+    result = make(3).set_output(transform=container).track(frame)
+    assert type(result.sparse).__module__.startswith(container)
+    assert list(result.low_rank.columns) == list(frame.columns)
+    assert container == "polars" or result.score.index.equals(frame.index)
+    assert_same_results([result[:]], make(3).track(X))
+
+
+def test_a_random_state_object_seeds_it(make, X):
+    if "random_state" in make().get_params():
+        seeded = [make(3, random_state=np.random.RandomState(1)).track(X) for _ in range(2)]
+        assert_same_results(seeded[:1], seeded[1])
+        with pytest.raises(ds.InputError, match="random_state"):
+            make(3, random_state=-1).fit(X)

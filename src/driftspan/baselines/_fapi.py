@@ -43,7 +43,7 @@ class FAPI(Baseline):
         Start from the uncentred PCA of this many rows; with 0, from a random basis.
     init : array of shape (n_components, n_features), optional
         The starting basis, in place of either. The authors use `np.eye(rank, n_features)`.
-    random_state : int or None
+    random_state : int, RandomState or None
     """
 
     _state: FapiState
@@ -57,7 +57,7 @@ class FAPI(Baseline):
         forgetting: float = 0.99,
         warmup: int = 0,
         init: Any = None,
-        random_state: int | None = 0,
+        random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.forgetting = forgetting
@@ -67,10 +67,10 @@ class FAPI(Baseline):
 
     def _check_options(self, n_features: int) -> None:
         check_number("forgetting", self.forgetting, 0, 1, "(]")
-        check_start(self.init, self.random_state, (self.n_components, n_features))
+        check_start(self.init, (self.n_components, n_features))
 
     def _start(self, rows: Array) -> FapiState:
-        basis = first_basis(rows, self.n_components, self.init, self.random_state)
+        basis = first_basis(rows, self.n_components, self.init, self._seed)
         gauge = gauge_of(rows, basis)
         inverse = np.linalg.pinv(len(rows) * gauge.covariance + np.eye(len(basis)), hermitian=True)
         return FapiState(basis, np.ascontiguousarray(inverse), gauge, float(self.forgetting))

@@ -69,7 +69,7 @@ class GRASTA(Baseline):
         Train on this many rows first, in ten shuffled passes (100 for video).
     init : array of shape (n_components, n_features), optional
         The starting basis. By default the training rows' uncentred PCA, or else random.
-    random_state : int or None
+    random_state : int, RandomState or None
     """
 
     _state: GrastaState
@@ -86,7 +86,7 @@ class GRASTA(Baseline):
         max_rounds: int = 60,
         warmup: int = 0,
         init: Any = None,
-        random_state: int | None = 0,
+        random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.step = step
@@ -102,21 +102,21 @@ class GRASTA(Baseline):
             check_number('step, unless "adaptive",', self.step, 0, np.pi / 2)
         check_number("subsample", self.subsample, 0, 1, "(]")
         check_count("max_rounds", self.max_rounds, check_count("min_rounds", self.min_rounds))
-        check_start(self.init, self.random_state, (self.n_components, n_features))
+        check_start(self.init, (self.n_components, n_features))
 
     def _start(self, rows: Array) -> GrastaState:
         rank, n_features = self.n_components, rows.shape[1]
-        basis = first_basis(rows, rank, self.init, self.random_state)
+        basis = first_basis(rows, rank, self.init, self._seed)
         scalars = np.zeros(1, _SCALARS)
         scalars["n_sampled"] = sample_size(self.subsample, rank, n_features)
-        scalars["key"], scalars["count"] = sampling_key(self.random_state), _LEAST_COUNT
+        scalars["key"], scalars["count"] = sampling_key(self._seed), _LEAST_COUNT
         adaptive = self.step == "adaptive"
         scalars["most_count"] = _MOST_COUNT if adaptive else _TRAINING_MOST_COUNT
         gauge = gauge_of(rows[:0], basis)
         state = GrastaState(basis, np.zeros(n_features), np.zeros(rank), gauge, scalars)
 
         scalars["min_rounds"] = scalars["max_rounds"] = _TRAINING_ROUNDS
-        rng = np.random.default_rng(self.random_state)
+        rng = np.random.default_rng(self._seed)
         (low_rank, sparse), stats = np.empty((2, *rows.shape)), np.empty((len(rows), N_STATS))
         for _ in range(_TRAINING_PASSES):
             shuffled = rng.permutation(rows).astype(float, copy=False)

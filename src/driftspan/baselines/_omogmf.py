@@ -1,6 +1,6 @@
 """OMoGMF: a low-rank background under a mixture of Gaussian errors."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.observed import gather, least_squares, new_packed, pack, scatter
 from driftspan.kernels.wide import combine
 from driftspan.state import snapshot_part, storable
-from driftspan.trackers._double import check_start, first_basis, gauge_of, without_gaps
+from driftspan.trackers._double import first_basis, gauge_of, without_gaps
 from driftspan.trackers._gauge import Gauge, assess, mean_power
 
 # The authors' constants, which assume values between 0 and 1.
@@ -57,7 +57,7 @@ class OMoGMF(Baseline):
         The share of each row's cells that is fitted and learnt (down to 0.01 for video).
     warmup : int
         Start from an L1 factorisation of this many rows.
-    random_state : int or None
+    random_state : int, RandomState or None
     """
 
     _state: OmogmfState
@@ -73,7 +73,7 @@ class OMoGMF(Baseline):
         forgetting: float = 0.99,
         subsample: float = 1.0,
         warmup: int = 50,
-        random_state: int | None = 0,
+        random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.n_gaussians = n_gaussians
@@ -86,12 +86,11 @@ class OMoGMF(Baseline):
         check_count("n_gaussians", self.n_gaussians, 2)
         check_number("forgetting", self.forgetting, 0, 1, "(]")
         check_number("subsample", self.subsample, 0, 1, "(]")
-        check_start(None, self.random_state, (self.n_components, n_features))
 
     def _start(self, rows: Array) -> OmogmfState:
         rank, n_features = self.n_components, rows.shape[1]
         present, filled = np.isfinite(rows), without_gaps(rows)
-        start = first_basis(rows, rank, random_state=self.random_state)
+        start = first_basis(rows, rank, random_state=self._seed)
         coefficients, basis = _factorise_l1(filled, present, start)
         errors = (filled - coefficients @ basis) * present
         weighted = present / (np.abs(errors) + _LEAST_WEIGHT)
@@ -109,9 +108,7 @@ class OMoGMF(Baseline):
             variances=50 * 0.05 ** np.arange(1, self.n_gaussians + 1) * variance,
             last_coefficients=np.zeros(rank),
             gauge=gauge_of(np.where(present, filled, coefficients @ basis), basis),
-            scalars=np.array(
-                [(self.forgetting, n_sampled, sampling_key(self.random_state), 0)], _SCALARS
-            ),
+            scalars=np.array([(self.forgetting, n_sampled, sampling_key(self._seed), 0)], _SCALARS),
         )
 
     def _blank_state(self, rank: int) -> OmogmfState:

@@ -43,7 +43,7 @@ class PETRELS(Baseline):
         Start from the uncentred PCA of this many rows; with 0, from a random basis.
     init : array of shape (n_components, n_features), optional
         The starting basis, in place of either.
-    random_state : int or None
+    random_state : int, RandomState or None
     """
 
     _state: PetrelsState
@@ -58,7 +58,7 @@ class PETRELS(Baseline):
         forgetting: float = 0.98,
         warmup: int = 0,
         init: Any = None,
-        random_state: int | None = 0,
+        random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.forgetting = forgetting
@@ -68,10 +68,10 @@ class PETRELS(Baseline):
 
     def _check_options(self, n_features: int) -> None:
         check_number("forgetting", self.forgetting, 0, 1, "(]")
-        check_start(self.init, self.random_state, (self.n_components, n_features))
+        check_start(self.init, (self.n_components, n_features))
 
     def _start(self, rows: Array) -> PetrelsState:
-        basis = first_basis(rows, self.n_components, self.init, self.random_state)
+        basis = first_basis(rows, self.n_components, self.init, self._seed)
         gauge = gauge_of(rows, basis)
         correlation = len(rows) * gauge.covariance.conj() + _FIRST_CORRELATION * np.eye(len(basis))
         inverses = lower_triangles(np.linalg.pinv(correlation, hermitian=True)[None])

@@ -1,5 +1,6 @@
-"""L1-PCA of a fixed data set."""
+"""Principal components of a fixed table."""
 
 from driftspan.batch._l1pca import L1PCA
+from driftspan.batch._robust_pca import Decomposition, RobustPCA
 
-__all__ = ["L1PCA"]
+__all__ = ["L1PCA", "Decomposition", "RobustPCA"]

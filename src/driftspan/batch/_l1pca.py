@@ -10,7 +10,8 @@ from driftspan._matrices import double, gaussian, polar
 from driftspan._rows import Rows, names_of, set_names
 from driftspan._types import Array
 from driftspan.batch._exact import exact_bits
-from driftspan.errors import InputError, check_choice, check_count
+from driftspan.batch._l1_search import best_start
+from driftspan.errors import InputError, check_choice, check_count, check_seed
 from driftspan.kernels.l1 import (
     Problem,
     distance_floor,
@@ -27,6 +28,8 @@ from driftspan.state import storable
 
 # With more samples than this, all bits move at once before they are flipped one by one.
 _MANY_SAMPLES = 200
+# With more than this they only ever move at once: each single flip costs a pass over the samples.
+_LONG_TABLE, _LONG_TABLE_ROUNDS = 2000, 30
 _MOST_REWEIGHTINGS, _WEIGHT_TOLERANCE = 100, 1e-3
 
 
@@ -42,13 +45,14 @@ class L1PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Mo
     n_components : int
     solver : "bitflip" or "exact"
         Bit flipping finds a local optimum from each start; on complex data it is a phase
-        iteration. The exact solver takes real data, and refuses at once a size that it cannot
+        iteration, and so it is beyond 2,000 samples.
+        The exact solver takes real data, and refuses at once a size that it cannot
         finish.
     reweight : bool
         Weight each sample by 1/distance and solve again until the weights settle (L1-IRW).
     n_init : int
         Starts for bit flipping: the signs of the singular vectors, then random ones.
-    random_state : int or None
+    random_state : int, RandomState or None
 
     Attributes
     ----------
@@ -68,7 +72,7 @@ class L1PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Mo
         solver: str = "bitflip",
         reweight: bool = False,
         n_init: int = 10,
-        random_state: int | None = 0,
+        random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.solver = solver
@@ -161,8 +165,14 @@ class L1PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Mo
         norms = np.sum(np.abs(samples) ** 2, axis=1)
         bits = singular_bits(patterns, self.n_components)
         problem = new_problem(gram, norms, np.ones(n_samples), bits)
+        rng = np.random.default_rng(check_seed(self.random_state))
+        if n_samples > _LONG_TABLE and self.solver == "bitflip" and samples.any():
+            starts = gaussian(rng, (self.n_init, len(bits), dimension), bits.dtype)
+            starts[0] = np.eye(len(bits), dimension)
+            bits[:] = phases(best_start(samples, starts) @ samples.conj().T)
+            self._improve(problem, samples)
+            return problem
         best, best_bits = self._improve(problem, samples), bits.copy()
-        rng = np.random.default_rng(self.random_state)
         for _ in range(self.n_init - 1 if self.solver == "bitflip" else 0):
             bits[:] = phases(gaussian(rng, (len(bits), dimension), bits.dtype) @ samples.conj().T)
             if (objective := self._improve(problem, samples)) > best * (1 + 1e-12):
@@ -176,6 +186,8 @@ class L1PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Mo
         if self.solver == "exact":
             problem.bits[:] = exact_bits(samples * problem.weights[:, None], self.n_components)
             return evaluate(problem)[0]
+        if len(samples) > _LONG_TABLE:
+            return iterate_phases(problem, 1e-7, _LONG_TABLE_ROUNDS)
         if samples.dtype.kind == "c":
             return iterate_phases(problem, 1e-10, 1000)
         if len(samples) > _MANY_SAMPLES:
@@ -185,6 +197,11 @@ class L1PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Mo
 
 def _own_coordinates(data: Array) -> tuple[Array, Array]:
     """The samples in an orthonormal basis of their span, and the left singular vectors."""
+    if len(data) > max(_LONG_TABLE, 4 * data.shape[1]):
+        # Only the axes are needed, and the Gram matrix gives them in one pass.
+        unit = data / (np.abs(data).max() or 1)
+        samples = unit @ np.linalg.eigh(unit.conj().T @ unit)[1][:, ::-1]
+        return samples, samples
     patterns, sizes, _ = np.linalg.svd(data, full_matrices=False)
     dimension = max(1, int(np.count_nonzero(sizes > 1e-13 * sizes[0])))
     return patterns[:, :dimension] * (sizes[:dimension] / (sizes[0] or 1)), patterns

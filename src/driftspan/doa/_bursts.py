@@ -34,7 +34,8 @@ _TILE_BINS = 8  # A cache line of spectra.
 _LEVEL_BINS, _LEVEL_QUANTILE = 128, 0.25  # These show whether a frame's noise has risen.
 # DC drifts, so within this many bins of it a signal must fit a direction this well.
 _DC_REACH, _DC_FIT = 3.0, 0.97
-_MIRROR = 0.01  # An unbalanced mixer mirrors a signal about the carrier, at least this much weaker.
+# An unbalanced mixer mirrors a signal about the carrier, at least this much weaker.
+_MIRROR = 0.01
 
 FindBearings = Callable[[Array, float, float], list[Bearing]]
 """From a subspace, its channel's middle bin, and the share of it that may be noise."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
-from driftspan._rows import Rows, check_finite, names_of, one_row, set_names
+from driftspan._rows import Rows, by_name, check_finite, names_of, one_row, set_names
 from driftspan._types import Array
 from driftspan.errors import InputError
 from driftspan.model._base import OnlineModel
@@ -110,6 +110,8 @@ class StreamModel(OnlineModel, Generic[OutputT]):
 
     def _feed_row(self, x: Any, **context: Any) -> Any:
         """`_feed` for one sample. A plain array skips the checks, which cost more than the step."""
+        if type(x) is not np.ndarray:
+            x = by_name(x, names_of(self), type(self).__name__)
         if (
             type(x) is np.ndarray
             and self._dtype is not None

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from driftspan._rows import Rows, one_row
 from driftspan._types import Array
-from driftspan.errors import InputError, check_choice, check_count
+from driftspan.errors import InputError, check_choice, check_seed
 from driftspan.model import OnlineModel
 from driftspan.sensing._bounds import check_sizes
 from driftspan.sensing._designs import SweepDesign, TrackedDesign
@@ -43,7 +43,7 @@ class ActiveSensor(OnlineModel):
     tracker : Tracker, optional
         For "adaptive" and "random": the tracker to train in place of greedy GROUSE, such as
         `baselines.PETRELS(d)` or `baselines.GRASTA(d)`.
-    random_state : int or None
+    random_state : int, RandomState or None
 
     Attributes
     ----------
@@ -70,17 +70,16 @@ class ActiveSensor(OnlineModel):
         allowed: Any = None,
         candidates: Any = None,
         tracker: Tracker | None = None,
-        random_state: int | None = 0,
+        random_state: Any = 0,
     ) -> None:
         check_sizes(n_features, n_components, n_measurements)
         self.n_features, self.n_components = int(n_features), int(n_components)
         self.n_measurements = int(n_measurements)
         self.design = check_choice("design", design, DESIGNS)
         self._asked = False
-        if random_state is not None:
-            check_count("random_state", random_state, 0)
+        seed = check_seed(random_state)
         # A stream of its own: test data drawn from the same seed would otherwise be the start.
-        rng = np.random.default_rng(random_state).spawn(2)[1]
+        rng = np.random.default_rng(seed).spawn(2)[1]
         if allowed is not None:
             if design != "entries" or candidates is not None:
                 raise InputError('allowed needs design="entries", and no candidates.')
@@ -93,7 +92,7 @@ class ActiveSensor(OnlineModel):
         self._design: SweepDesign | TrackedDesign
         if design in ("adaptive", "random"):
             if tracker is None:
-                tracker = GROUSE(n_components, step="greedy", random_state=random_state)
+                tracker = GROUSE(n_components, step="greedy", random_state=seed)
             self._design = TrackedDesign(
                 self._started(tracker), self.n_measurements, design == "adaptive", candidates, rng
             )

@@ -7,13 +7,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
+from driftspan._frames import framed_like, output_container
 from driftspan._matrices import polar
 from driftspan._types import Array
-from driftspan.errors import InputError, check_count
+from driftspan.errors import InputError, check_count, check_seed
 from driftspan.kernels.linalg import aligning_rotation
 from driftspan.model import StreamModel
 from driftspan.trackers._orientation import steady_rotation
-from driftspan.trackers._result import N_STATS, TrackResult
+from driftspan.trackers._result import N_STATS, FramedResult, TrackResult
 
 
 class Tracker(
@@ -30,6 +31,8 @@ class Tracker(
         Orthonormal rows, continuous in time and therefore unordered.
     mean_ : array of shape (n_features_in_,)
         `x ≈ mean_ + coefficients @ components_`. Zero for a tracker that does not centre.
+    explained_variance_, explained_variance_ratio_ : arrays of shape (n_components_,)
+        Along `principal_axes()`. The ratios are shares of the variance of the rows that were kept.
     n_components_, n_features_in_, n_samples_seen_ : int
     """
 
@@ -42,10 +45,13 @@ class Tracker(
         "loadings": "rank n_features",
         "covariance": "rank rank",
         "rotation": "rank rank",
+        "last_axes": "n_axes n_features",
     }
-    _growing = ("_rotation",)
+    _growing = ("_rotation", "_last_axes")
 
     _rotation: Array | None = None
+    _last_axes: Array | None = None
+    _seed = 0
 
     @abstractmethod
     def _check_options(self, n_features: int) -> None:
@@ -68,6 +74,10 @@ class Tracker(
     def _mean(self) -> Array:
         return np.zeros(self.n_features_in_)
 
+    def _residual_variance(self) -> float:
+        """A usual row's squared distance from the subspace."""
+        return 0.0
+
     def _rebuild_state(self, summary: dict[str, Any]) -> Any:
         """Return a state whose `_factors` and `_mean` are those of the summary."""
         raise NotImplementedError
@@ -76,7 +86,7 @@ class Tracker(
         raise InputError(f"{type(self).__name__} takes no compressive measurements. Use GROUSE.")
 
     def update(self, x: Any, *, sensing: Any = None) -> TrackResult:
-        """Judge one sample of shape (n_features,), then learn it.
+        """Judge one sample, then learn it: n_features values, or a dict or Series by column name.
 
         With `sensing=A`, of shape (n_measurements, n_features), the sample holds the
         measurements `A @ x`.
@@ -88,11 +98,11 @@ class Tracker(
 
     def track(self, X: Any) -> TrackResult:
         """Judge and then learn each row of X, (n_samples, n_features), in turn."""
-        return self._feed(X)
+        return self._framed(self._feed(X), X)
 
     def decompose(self, X: Any) -> TrackResult:
         """Judge the rows of X, (n_samples, n_features), and learn nothing."""
-        return self._judge(X)
+        return self._framed(self._judge(X), X)
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Forget everything, then learn the rows of X in order."""
@@ -125,11 +135,18 @@ class Tracker(
 
     def transform(self, X: Any) -> Array:
         """The rows' coefficients on `components_`, as robust as the tracker itself."""
+        return self._coordinates(X, self.components_)
+
+    def principal_coordinates(self, X: Any) -> Array:
+        """Like `transform`, but on `principal_axes()`, as PCA would give them."""
+        return self._coordinates(X, self.principal_axes()[0])
+
+    def _coordinates(self, X: Any, basis: Array) -> Array:
         model, rows = self._usable(), self._rows(X)
         dtype = self._admit(rows)
         if not self._takes_missing:
             rows.check_finite(dtype, type(self).__name__)
-        axes, mean = model.components_.conj().T, model.mean_
+        axes, mean = basis.conj().T, model.mean_
         coefficients = np.empty((rows.n_rows, axes.shape[1]), dtype)
         scratch = TrackResult.empty(rows.block_rows, rows.n_features, dtype)
         for span, block in rows.blocks(dtype):
@@ -150,13 +167,33 @@ class Tracker(
         return samples
 
     def principal_axes(self) -> tuple[Array, Array]:
-        """Axes of shape (n_components_, n_features), strongest first, and their variances."""
+        """Axes of shape (n_components_, n_features), strongest first, and their variances.
+
+        Each axis keeps the sign, or phase, of the nearest one that the last call returned. At the
+        first call its largest entry is positive.
+        """
+        axes, variances = self._sorted_axes()
+        each = np.arange(len(axes))
+        overlaps = axes if self._last_axes is None else axes @ self._last_axes.conj().T
+        nearest = overlaps[each, np.abs(overlaps).argmax(axis=1)]
+        self._last_axes = axes * np.sign(np.where(nearest == 0, 1, nearest)).conj()[:, None]
+        return self._last_axes.astype(self._dtype), variances
+
+    def _sorted_axes(self) -> tuple[Array, Array]:
         basis, covariance = self._usable()._factors()
         components = polar(basis)
         change = components.conj() @ basis.T
         variances, vectors = np.linalg.eigh(change @ covariance @ change.conj().T)
-        axes = vectors[:, ::-1].T @ components
-        return axes.astype(self._dtype), np.maximum(variances[::-1], 0)
+        return vectors[:, ::-1].T @ components, np.maximum(variances[::-1], 0)
+
+    @property
+    def explained_variance_(self) -> Array:
+        return self._sorted_axes()[1]
+
+    @property
+    def explained_variance_ratio_(self) -> Array:
+        variances = self.explained_variance_
+        return np.asarray(variances / (variances.sum() + self._usable()._residual_variance() or 1))
 
     @property
     def components_(self) -> Array:
@@ -187,6 +224,16 @@ class Tracker(
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _framed(self, result: TrackResult, X: Any) -> TrackResult:
+        if output_container(self) == "default":
+            return result
+        low_rank, sparse = framed_like(self, X, (result.low_rank, result.sparse))
+        return FramedResult(low_rank, sparse, result._stats)
+
+    def _begin(self, n_features: int, dtype: np.dtype) -> None:
+        self._seed, self._last_axes = check_seed(getattr(self, "random_state", 0)), None
+        super()._begin(n_features, dtype)
 
     def _check_stream(self, n_features: int, dtype: np.dtype) -> None:
         self._check_rank(n_features)
@@ -234,13 +281,17 @@ class Tracker(
             "loadings": loadings,
             "covariance": covariance,
             "rotation": self._rotation if rotates else None,
+            "last_axes": self._last_axes,
+            "output": output_container(self),
         }
 
     def _rebuild(self, summary: dict[str, Any]) -> None:
         components = polar(summary["loadings"])
         if summary["rotation"] is not None:
             components = summary["rotation"] @ components
-        self._state = self._rebuild_state(summary)
+        self._state, self._last_axes = self._rebuild_state(summary), summary.get("last_axes")
+        if summary.get("output", "default") != "default":
+            self.set_output(transform=summary["output"])
         self._rotation = aligning_rotation(polar(self._factors()[0]), components)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from driftspan._matrices import double, polar, random_basis
 from driftspan._types import Array
-from driftspan.errors import InputError, check_count
+from driftspan.errors import InputError
 from driftspan.trackers._base import Tracker
 from driftspan.trackers._gauge import Gauge, new_gauge
 
@@ -52,6 +52,10 @@ class GaugedTracker(DoubleTracker):
             | {name: state.scalars[name].item() for name in self._own_scalars}
         )
 
+    def _residual_variance(self) -> float:
+        rank, n_features = self._state.basis.shape
+        return float(self._state.gauge.scalars["usual_distance"][0] ** 2 * (n_features - rank))
+
     def _blank_state(self, rank: int) -> Any:
         """A state of this rank whose learnt parts `_rebuild_state` will overwrite."""
         return self._start(np.zeros((0, self.n_features_in_), self._dtype))
@@ -72,10 +76,8 @@ class GaugedTracker(DoubleTracker):
         return self._state.basis, self._state.gauge.covariance
 
 
-def check_start(init: Any, random_state: Any, shape: tuple[int, int]) -> None:
-    """Refuse a bad starting basis or seed."""
-    if random_state is not None:
-        check_count("random_state", random_state, 0)
+def check_start(init: Any, shape: tuple[int, int]) -> None:
+    """Refuse a bad starting basis."""
     if init is None:
         return
     basis = np.asarray(init)

@@ -42,7 +42,7 @@ class GROUSE(GaugedTracker):
         For "constant" and "diminishing", in 1/units². A step of 90° or more is skipped.
     init : array of shape (n_components, n_features), optional
         The starting basis. By default it is random.
-    random_state : int or None
+    random_state : int, RandomState or None
 
     Notes
     -----
@@ -61,7 +61,7 @@ class GROUSE(GaugedTracker):
         step: str = "auto",
         step_size: float = 0.1,
         init: Any = None,
-        random_state: int | None = 0,
+        random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.step = step
@@ -72,10 +72,10 @@ class GROUSE(GaugedTracker):
     def _check_options(self, n_features: int) -> None:
         check_choice("step", self.step, STEPS)
         check_number("step_size", self.step_size, 0, np.inf)
-        check_start(self.init, self.random_state, (self.n_components, n_features))
+        check_start(self.init, (self.n_components, n_features))
 
     def _start(self, rows: Array) -> GrouseState:
-        basis = first_basis(rows, self.n_components, self.init, self.random_state)
+        basis = first_basis(rows, self.n_components, self.init, self._seed)
         automatic = self.step == "auto"
         size = LARGEST_SHARE if automatic else self.step_size
         return GrouseState(

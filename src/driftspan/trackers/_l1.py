@@ -121,6 +121,9 @@ class L1Tracker(DoubleTracker):
             scalars=scalars,
         )
 
+    def _residual_variance(self) -> float:
+        return float(self._state.scalars["usual_distance"][0] ** 2)
+
     def _summary(self) -> dict[str, Any]:
         state, scalars = self._state, self._state.scalars[0]
         return super()._summary() | {

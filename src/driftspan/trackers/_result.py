@@ -42,32 +42,50 @@ class TrackResult:
     @property
     def score(self) -> Any:
         """How outlying each row is: higher is more so. NaN during warm-up."""
-        return self._stats.T[SCORE]
+        return self._per_row(self._stats.T[SCORE], "score")
 
     @property
     def ready(self) -> Any:
         """False for the rows of the warm-up, which have no score."""
-        return ~np.isnan(self.score)
+        return self._per_row(~np.isnan(self._stats.T[SCORE]), "ready")
 
     @property
     def distance_off(self) -> Any:
         """The distance from the subspace, over the observed cells."""
-        return self._stats.T[DISTANCE_OFF]
+        return self._per_row(self._stats.T[DISTANCE_OFF], "distance_off")
 
     @property
     def distance_in(self) -> Any:
         """The Mahalanobis distance from the centre, inside the subspace."""
-        return self._stats.T[DISTANCE_IN]
+        return self._per_row(self._stats.T[DISTANCE_IN], "distance_in")
 
     @property
     def rank(self) -> Any:
         """The rank after the row was learnt."""
-        return self._stats.T[RANK].astype(np.int64)
+        return self._per_row(self._stats.T[RANK].astype(np.int64), "rank")
 
     @property
     def changed(self) -> Any:
         """Whether the tracker restarted or changed its rank on this row."""
-        return self._stats.T[CHANGED] != 0
+        return self._per_row(self._stats.T[CHANGED] != 0, "changed")
+
+    def _per_row(self, values: Any, name: str) -> Any:
+        return values
 
     def __repr__(self) -> str:
         return f"TrackResult(shape={self.low_rank.shape}, score={self.score!r})"
+
+
+class FramedResult(TrackResult):
+    """After `set_output`: the tables are DataFrames. With pandas, the rest are Series to match."""
+
+    def __getitem__(self, rows: Any) -> TrackResult:
+        return TrackResult(np.asarray(self.low_rank), np.asarray(self.sparse), self._stats)[rows]
+
+    def _per_row(self, values: Any, name: str) -> Any:
+        frame: Any = self.low_rank
+        return (
+            type(frame.iloc[:, 0])(values, frame.index, name=name)
+            if hasattr(frame, "iloc")
+            else values
+        )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.errors import InputError, check_count, check_number
+from driftspan.errors import InputError, check_number
 from driftspan.state import storable
 from driftspan.trackers._base import Tracker
 from driftspan.trackers._result import CHANGED, RANK
@@ -48,7 +48,7 @@ class RobustTracker(Tracker):
         change; `inf` never forgets.
     center : bool
         Whether to learn a mean.
-    random_state : int or None
+    random_state : int, RandomState or None
         Seeds the search for new directions and the choice of columns for a wide first fit.
 
     Attributes
@@ -99,7 +99,7 @@ class RobustTracker(Tracker):
         *,
         half_life: float | None = None,
         center: bool = True,
-        random_state: int | None = 0,
+        random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.half_life = half_life
@@ -148,8 +148,6 @@ class RobustTracker(Tracker):
     def _check_options(self, n_features: int) -> None:
         if self.half_life is not None:
             check_number("half_life", self.half_life, 1, np.inf, "[]")
-        if self.random_state is not None:
-            check_count("random_state", self.random_state, 0)
 
     def _warmup_rows(self, n_features: int) -> int:
         return max(64, 6 * (self.n_components or 0))
@@ -246,12 +244,18 @@ class RobustTracker(Tracker):
         """Random numbers that depend on the row alone, so that there is no state to keep."""
         if row is None:
             row = int(self._state.rows.scalars["n_stored"][0])
-        seed = None if self.random_state is None else [self.random_state, row]
-        return np.random.default_rng(seed)
+        return np.random.default_rng([self._seed, row])
 
     def _factors(self) -> tuple[Array, Array]:
         fit = _assembly.to_fit(self._current().rows)
         return fit.loadings, fit.covariance
+
+    def _residual_variance(self) -> float:
+        rows = self._current().rows
+        scale, leave_out = (
+            _assembly.feature_row(rows, row) for row in (FEATURE.scale, FEATURE.leave_out)
+        )
+        return float(np.sum(scale.astype(float) ** 2 / leave_out))
 
     def _mean(self) -> Array:
         return _assembly.to_fit(self._current().rows).mean
