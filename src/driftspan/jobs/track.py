@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import dataclass, field
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,6 +13,7 @@ import driftspan
 from driftspan._types import Array
 from driftspan.errors import InputError, check_choice
 from driftspan.io.tables import Source
+from driftspan.jobs import _episodes
 from driftspan.jobs._job import Summary
 from driftspan.jobs.table import Answers, Stretch, TableCounts, TableJob
 from driftspan.report import Page
@@ -49,6 +51,7 @@ class TrackCounts(TableCounts):
     rejected: int = 0
     changes: int = 0
     worst: list[dict[str, Any]] = field(default_factory=list)
+    episodes: list[dict[str, Any]] = field(default_factory=list)
 
 
 class TrackJob(TableJob):
@@ -93,12 +96,21 @@ class TrackJob(TableJob):
         counts.changes += int(answers.rows["changed"].sum())
         self.plots.score.add(score, rows.first_row, rows.label)
         self.plots.rank.add(answers.rows["rank"], rows.first_row)
+        wanted = self.plots.sample.wanted(*rows.values.shape)
+        seen, expected = rows.values[wanted], answers.cells["low_rank"][wanted]
+        is_kept = np.isfinite(seen) & (answers.cells["sparse"][wanted] == 0)
+        self.plots.sample.add(np.where(is_kept, seen, expected))
 
         bar = counts.worst[-1]["score"] if len(counts.worst) == _WORST_ROWS else -np.inf
         above = np.flatnonzero(score > bar)
-        scale = self._noise_scale() if len(above) else np.ones(1)
+        scale = cache(self._noise_scale)
+
+        def describe(row: int) -> dict[str, Any]:
+            return self._describe_row(rows, answers, row, scale())
+
+        counts.episodes = _episodes.with_block(counts.episodes, score, rows.first_row, describe)
         highest = above[np.argsort(-score[above], kind="stable")[:_WORST_ROWS]].tolist()
-        worst = counts.worst + [self._describe_row(rows, answers, row, scale) for row in highest]
+        worst = counts.worst + [describe(row) for row in highest]
         counts.worst = sorted(worst, key=lambda row: (-row["score"], row["row"]))[:_WORST_ROWS]
 
     def finish(self) -> None:
@@ -120,6 +132,7 @@ class TrackJob(TableJob):
             summary["rejected_cells"] = self.counts.rejected
             summary["changes"] = self.counts.changes
             summary["worst_rows"] = self.counts.worst
+            summary["worst_episodes"] = _episodes.worst(self.counts.episodes)
         summary |= super().summarize()
         n_cells = self.counts.rows * len(self.layout.sensors)
         if 2 * summary.get("rejected_cells", 0) > n_cells:
@@ -130,11 +143,7 @@ class TrackJob(TableJob):
         return summary
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
-        axes, variances = self.model.principal_axes()
-        # In raw units, the sensor with the largest numbers would fill the picture.
-        axes = axes / self._noise_scale()
-        axes /= np.linalg.norm(axes, axis=1, keepdims=True)
-        fill_track_report(page, summary, self.plots, axes, variances)
+        fill_track_report(page, summary, self.plots)
 
     def _noise_scale(self) -> Array:
         """Each sensor's noise, or 1 where the tracker does not know it."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from driftspan._types import Array
+from driftspan.report._long_run import RowSample
 from driftspan.report._page import BLUE, GREY, RED, Page, show
 from driftspan.report._timeline import Timeline
 from driftspan.report.tables import add_input_section
@@ -22,13 +23,11 @@ _MOST_STRIPES = 1000
 class TrackPlots:
     score: Timeline = field(default_factory=Timeline)
     rank: Timeline = field(default_factory=Timeline)
+    sample: RowSample = field(default_factory=RowSample)
 
 
-def fill_track_report(
-    page: Page, summary: dict[str, Any], plots: TrackPlots, axes: Array, variances: Array
-) -> None:
-    """`axes` and `variances` are the tracker's principal axes."""
-    names, worst = summary["columns_used"], summary["worst_rows"]
+def fill_track_report(page: Page, summary: dict[str, Any], plots: TrackPlots) -> None:
+    names, worst = summary["columns_used"], summary["worst_episodes"]
     page.facts(
         {
             "Rows": summary["rows"],
@@ -38,7 +37,7 @@ def fill_track_report(
             "Missing cells": summary["missing_cells"],
         }
     )
-    page.heading("Score over time", "Higher is more outlying. Dots mark the worst rows.")
+    page.heading("Score over time", "Higher is more outlying. Dots mark the worst episodes.")
     with page.plot("Score and rank over time", 3.6, nrows=2, height_ratios=[4, 1]) as (
         upper,
         lower,
@@ -52,23 +51,34 @@ def fill_track_report(
         lower.locator_params(axis="y", integer=True, nbins=3)
         plots.score.label_axis(lower)
 
-    page.heading("Worst rows", "Rows count from 0, as in scores.csv.")
-    timed = any(row["time"] for row in worst)
-    page.table(
-        ["Row", *["Time"] * timed, "Score", "Sensors furthest from their expected values"],
-        [[row["row"], *[row["time"]] * timed, row["score"], _blame(row)] for row in worst],
-    )
+    _add_episodes(page, worst, summary["worst_rows"][:1])
 
+    axes, shares = plots.sample.components(min(int(plots.rank.high.max()), _MOST_AXES))
     page.heading(
-        "Components",
-        "The final subspace, as axes sorted by their share of the variance inside it. "
-        "Sensors of one colour move together, and opposite colours move against each other. "
-        "If the tracker knows each sensor's noise, the weights are relative to it.",
+        "Long-run components",
+        f"Over the whole input, without its rejected cells, these explain {shares.sum():.0%} of "
+        "the variance, with each sensor in units of its own deviation. Sensors of one colour move "
+        "together, and opposite colours move against each other.",
     )
-    shown = min(len(axes), _MOST_AXES)
-    with page.plot("Weight of each sensor in each component", 1.7 + 0.25 * shown) as plot:
-        plot_components(plot, axes[:shown], variances / (variances.sum() or 1), names)
+    with page.plot("Weight of each sensor in each component", 1.7 + 0.25 * len(axes)) as plot:
+        plot_components(plot, axes, shares, names)
     add_input_section(page, summary)
+
+
+def _add_episodes(page: Page, episodes: list[dict[str, Any]], worst_row: list[Any]) -> None:
+    text = "Stretches of outlying rows, each with its worst row. Rows count from 0."
+    if not episodes:
+        text = "No row was clearly outlying. This one came nearest."
+        episodes = [row | {"start": row["row"], "end": row["row"]} for row in worst_row]
+    page.heading("Worst episodes", text)
+    timed = any(each["time"] for each in episodes)
+    page.table(
+        ["From row", "To row", "Worst row", *["Its time"] * timed, "Score", "Furthest sensors"],
+        [
+            [e["start"], e["end"], e["row"], *[e["time"]] * timed, e["score"], _blame(e)]
+            for e in episodes
+        ],
+    )
 
 
 def plot_scores(axes: "Axes", scores: Timeline, worst: list[dict[str, Any]]) -> "Axes":
