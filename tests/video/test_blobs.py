@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from driftspan.video._blobs import bounding_boxes, find_regions, find_runs, keep_objects
+from driftspan.video._blobs import find_regions, find_runs, keep_objects, measure_regions
 from driftspan.video._grid import ON, Grid, draw_mask, shrink
 
 
@@ -27,7 +27,11 @@ def test_boxes_are_those_of_the_connected_regions(seed):
     level = patches(seed)
     regions = ndimage.find_objects(ndimage.label(level[1:-1, 1:-1] >= ON)[0])
     expected = [[x.start, y.start, x.stop, y.stop] for y, x in regions]
-    assert bounding_boxes(runs_of(level), level.shape[1]).tolist() == expected
+    measured = measure_regions(runs_of(level), level.shape[1])
+    assert [list(region[:4]) for region in measured.tolist()] == expected
+    labels, count = ndimage.label(level[1:-1, 1:-1] >= ON)
+    centres = np.array(ndimage.center_of_mass(labels > 0, labels, range(1, count + 1))) + 0.5
+    assert np.allclose([measured["twice_y"], measured["twice_x"]], 2 * centres.T * measured["area"])
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -35,7 +36,7 @@ def execute_tables(
     """Run a table job on each stream of the inputs. `make_job` must be picklable."""
     from driftspan.io.tables import TableFile, TableOptions
     from driftspan.jobs import Settings
-    from driftspan.jobs.streams import Spread, expand_patterns, one_by_one, run_streams
+    from driftspan.jobs.streams import expand_patterns, run_streams
 
     options = TableOptions(
         ignore=tuple(table.ignore or ()),
@@ -59,17 +60,28 @@ def execute_tables(
         execute(make_job(files[0]), flags)
         return
 
+    run = partial(run_streams, make_job, files, Settings(**asdict(flags)))
+    if any(file.live for file in files):
+        execute_many(run, flags)
+    else:
+        execute_many(run, flags, table.jobs, table.scheduler)
+
+
+def execute_many(
+    run: Callable[..., "Summary"], flags: RunFlags, jobs: int = 1, scheduler: str | None = None
+) -> None:
+    """Call `run(spread, progress)`, with streams spread over processes or a cluster if asked."""
+    from driftspan.jobs.streams import Spread, one_by_one
+
     with ExitStack() as stack:
         spread: Spread = one_by_one
-        if (table.jobs > 1 or table.scheduler) and not any(file.live for file in files):
+        if jobs > 1 or scheduler:
             from driftspan import cluster
 
-            spread = cluster.spread_over(
-                stack.enter_context(cluster.connect(table.jobs, table.scheduler))
-            )
+            spread = cluster.spread_over(stack.enter_context(cluster.connect(jobs, scheduler)))
         stack.enter_context(compile_notice())
         progress = stack.enter_context(progress_bar("streams", shown=flags.output is not None))
-        summary = run_streams(make_job, files, Settings(**asdict(flags)), spread, progress)
+        summary = run(spread, progress)
     _print_summary(summary, flags)
     if summary["failed"]:
         raise typer.Exit(2)

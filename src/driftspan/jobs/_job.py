@@ -158,6 +158,12 @@ class Job(ABC, Generic[BlockT]):
     def finish(self) -> None:
         """Write what is left after the last block and a `flush`. The input may yet grow."""
 
+    def complete(self, folder: Path) -> None:
+        """Write what follows from the finished results in `folder`. It may be called again."""
+
+    def rehearse(self) -> None:
+        """Give a few samples to `model`, which is then dropped, so that its kernels compile."""
+
     def close(self) -> None:
         """Release threads and files. This is called last, however the job ends."""
 

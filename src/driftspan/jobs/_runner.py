@@ -297,6 +297,7 @@ class Run:
         job = self.job
         job.parts.publish()
         job.parts.discard()
+        job.complete(output)
         reports = [_folder.REPORT] if self.settings.report else []
         summary["outputs"] = [*job.parts.finished, _folder.SUMMARY, *reports]
         _folder.remove_superseded(output, job.outputs, summary["outputs"])

@@ -25,7 +25,8 @@ MakeJob = Callable[[Source], TableJob]
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,62}[A-Za-z0-9_-])?")
 # The index's own files, and the names that Windows keeps for devices.
 _RESERVED = re.compile(
-    r"summary\.json|report\.html|streams\.csv|(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.I
+    r"summary\.json|report\.html|(?:streams|events)\.csv|(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?",
+    re.I,
 )
 _LISTED_FAILURES = 20
 _LISTED_STREAMS = 2000
@@ -118,6 +119,17 @@ def write_index(
             summary["notes"] += [f"{file.name}: " * (len(files) > 1) + note for note in notes]
     if (output := settings.output) is None:
         return summary
+    write_stream_list(output, outcomes)
+    _folder.remove_superseded(output, [], [])
+    summary["outputs"] = [STREAM_LIST, _folder.SUMMARY, *[_folder.REPORT] * settings.report]
+    _folder.write_summary(output, summary, durable=True)
+    if settings.report:
+        _folder.write_report(output, _index_page(summary, outcomes))
+    return summary
+
+
+def write_stream_list(output: Path, outcomes: Sequence[Outcome]) -> None:
+    """Write a row of figures for each stream."""
     columns: dict[str, Any] = {
         "stream": [outcome.stream for outcome in outcomes],
         "folder": [file_name(outcome.stream) for outcome in outcomes],
@@ -129,12 +141,6 @@ def write_index(
     columns["error"] = [outcome.error for outcome in outcomes]
     with replacing(output / STREAM_LIST) as path:
         path.write_bytes(csv_bytes(columns))
-    _folder.remove_superseded(output, [], [])
-    summary["outputs"] = [STREAM_LIST, _folder.SUMMARY, *[_folder.REPORT] * settings.report]
-    _folder.write_summary(output, summary, durable=True)
-    if settings.report:
-        _folder.write_report(output, _index_page(summary, outcomes))
-    return summary
 
 
 def _index_page(summary: Summary, outcomes: Sequence[Outcome]) -> Page:

@@ -4,18 +4,17 @@ import glob
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from driftspan._files import make_folder
 from driftspan.errors import DriftspanError, InputError, StateError
 from driftspan.io.tables import Source, TableFile
 from driftspan.io.tables.split import split
 from driftspan.jobs import _folder, _journal
-from driftspan.jobs._job import Settings, Summary
+from driftspan.jobs._job import Job, Settings, Summary
 from driftspan.jobs._live_streams import run_live_streams
 from driftspan.jobs._runner import Progress, run_job
 from driftspan.jobs._signals import Signals
@@ -30,7 +29,6 @@ from driftspan.jobs._stream_index import (
 from driftspan.jobs._together import is_short, run_together
 from driftspan.state import load
 
-_REHEARSAL_ROWS = 512
 _RUN_TOGETHER = 64
 
 
@@ -39,8 +37,8 @@ class Task:
     """One stream's job, which can be sent to another process and run there more than once."""
 
     stream: str
-    make_job: MakeJob
-    source: Source
+    make_job: Callable[[Any], Any]
+    source: Any
     settings: Settings
 
     def __call__(self, *, exclusive: bool = True) -> Outcome:
@@ -56,15 +54,12 @@ class Task:
             return Outcome.failed(self.stream, error)
 
     def rehearse(self) -> None:
-        """Give a few rows to a model that is then dropped, so that its kernels get compiled."""
+        """Give a few samples to a model that is then dropped, so that its kernels get compiled."""
         job, state = self.make_job(self.source), self.settings.state
-        with suppress(DriftspanError, OSError), closing(job.read()) as blocks:
+        with suppress(DriftspanError, OSError):
             job.open()
             job.model = load(state) if state and state.exists() else job.create()
-            block = next(blocks)
-            rows = job.stretch(block[np.arange(_REHEARSAL_ROWS) % len(block)], 0)
-            job.learn(rows)
-            job.judge(rows)
+            job.rehearse()
 
 
 Spread = Callable[[Sequence[Task]], Iterable[Outcome]]
@@ -113,27 +108,54 @@ def run_streams(
 
     `settings.output` gets a folder for each stream, and `settings.state` is a folder too.
     """
-    by, output, state = files[0].options.by, settings.output, settings.state
-    live = any(file.live for file in files)
+    by, live = files[0].options.by, any(file.live for file in files)
     if live and len(files) > 1:
         raise InputError("A pipe cannot be read together with other inputs.")
-    if output is None and not live:
+    sample_job = make_job(files[0])
+    inputs = {name for file in files for name in make_job(file).inputs}
+    with ExitStack() as stack:
+        settings, protect = stack.enter_context(claim_folders(sample_job, inputs, settings))
+        if settings.state:
+            _journal.settle(settings.state, lambda: make_job(files[0]))
+        if live:
+            outcomes = run_live_streams(make_job, files[0], settings, protect)
+        else:
+            stack.enter_context(Signals(patient=False))
+            sources = _sources(files, by, settings, stack)
+            outcomes = run_all(make_job, sources, settings, spread, progress, protect)
+        if len({outcome.error for outcome in outcomes}) == 1 and outcomes[0].error:
+            raise InputError(outcomes[0].error)
+        return write_index(sample_job.command, files, outcomes, settings)
+
+
+@contextmanager
+def claim_folders(
+    sample_job: Job[Any],
+    inputs: Iterable[Path | str],
+    settings: Settings,
+    index_files: Sequence[str] = (STREAM_LIST,),
+) -> Iterator[tuple[Settings, Callable[[Settings], None]]]:
+    """Lock the folders of many streams' results and states, or refuse to touch them.
+
+    Yields the settings with absolute paths, and a check that a stream's own harm no input.
+    """
+    output, state = settings.output, settings.state
+    if output is None and not sample_job.live:
         raise InputError("Name a folder for the results with -o DIR.")
     if state and state.exists() and not state.is_dir():
         raise StateError(f"{state} is a file; with many streams, --state names a folder.")
     settings = replace(
         settings, output=output and output.absolute(), state=state and state.resolve()
     )
-    sample_job = make_job(files[0])
-    inputs = _folder.identify({name for file in files for name in make_job(file).inputs})
+    identities = _folder.identify(inputs)
 
     def protect(own: Settings) -> None:
         if own.output:
-            _folder.protect(own.output, sample_job.outputs, inputs, own.state)
+            _folder.protect(own.output, sample_job.outputs, identities, own.state)
 
     with ExitStack() as stack:
         if output:
-            _folder.protect(output, [STREAM_LIST], inputs, state)
+            _folder.protect(output, index_files, identities, state)
             stack.enter_context(_folder.occupied(output))
             carries_on = state and _folder.read_summary(output).get("state") == str(settings.state)
             if not (settings.force or carries_on):
@@ -142,26 +164,18 @@ def run_streams(
             stack.enter_context(_folder.guarded_state(state))
             make_folder(state)
             _folder.remove_leftovers(state, "*.state")
-            _journal.settle(state, lambda: make_job(files[0]))
-        if live:
-            outcomes = run_live_streams(make_job, files[0], settings, protect)
-        else:
-            stack.enter_context(Signals(patient=False))
-            sources = _sources(files, by, settings, stack)
-            outcomes = _run_all(make_job, sources, settings, spread, progress, protect)
-        if len({outcome.error for outcome in outcomes}) == 1 and outcomes[0].error:
-            raise InputError(outcomes[0].error)
-        return write_index(sample_job.command, files, outcomes, settings)
+        yield settings, protect
 
 
-def _run_all(
-    make_job: MakeJob,
-    sources: dict[str, Source],
+def run_all(
+    make_job: Callable[[Any], Job[Any]],
+    sources: dict[str, Any],
     settings: Settings,
     spread: Spread,
     progress: Progress | None,
     protect: Callable[[Settings], None],
 ) -> list[Outcome]:
+    """Run each named source's job, in a folder of its own."""
     tasks = []
     taken: dict[str, str] = {}
     settings = settings.for_one_of(len(sources))
@@ -188,7 +202,7 @@ def _sources(
     files: Sequence[TableFile], by: str | None, settings: Settings, stack: ExitStack
 ) -> dict[str, Source]:
     if by is None:
-        return dict(zip(_stream_names([file.name for file in files]), files, strict=True))
+        return dict(zip(stream_names([file.name for file in files]), files, strict=True))
     assert settings.output is not None
     # Inside the output folder, which the workers of a cluster can reach.
     folder = settings.output / _folder.STREAMS
@@ -198,7 +212,7 @@ def _sources(
     return dict(split(files, saved_memory(settings.state), folder))
 
 
-def _stream_names(paths: list[str]) -> list[str]:
+def stream_names(paths: list[str]) -> list[str]:
     """Name files by their stems or, if two stems are alike, by as much path as they need."""
     stems = [Path(path.removesuffix(".gz")).stem for path in paths]
     if len({stem.lower() for stem in stems}) == len(stems):

@@ -7,6 +7,7 @@ and, through `cli._execute.execute_tables`, many streams. `jobs/track.py` is the
 
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,7 @@ __all__ = ["Answers", "Stretch", "TableCounts", "TableJob"]
 
 # Below this, writing a block costs much the same whatever its size.
 _FEW_CELLS = 50_000
+_REHEARSAL_ROWS = 512
 
 
 class TableJob(Job[Block]):
@@ -124,6 +126,13 @@ class TableJob(Job[Block]):
 
     def fraction(self) -> float | None:
         return self.source.fraction()
+
+    def rehearse(self) -> None:
+        with closing(self.read()) as blocks:
+            block = next(blocks)
+        rows = self.stretch(block[np.arange(_REHEARSAL_ROWS) % len(block)], 0)
+        self.learn(rows)
+        self.judge(rows)
 
     def step(self, block: Block) -> None:
         judged = list(self._judged(block))

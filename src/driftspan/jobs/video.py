@@ -1,11 +1,12 @@
-"""The video job: masks, an overlay, boxes and events from one source."""
+"""The video job: masks, an overlay, boxes, events and clips from one source."""
 
+import copy
 from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,23 @@ import polars as pl
 
 from driftspan._types import Array
 from driftspan.errors import InputError, StateError, check_number
-from driftspan.io.video import Frame, Source, VideoWriter, encode_image, join_videos
+from driftspan.io.video import Frame, Source, Stretch, VideoWriter, encode_image, join_videos
 from driftspan.io.writers import json_lines
 from driftspan.jobs._job import Job, Summary
+from driftspan.jobs._video_events import EVENTS, EventFiles, read_events
 from driftspan.report import Page
-from driftspan.report.video import VideoPlots, fill_video_report, overlay, thumbnail
-from driftspan.video import BackgroundSubtractor, Event, EventFinder
+from driftspan.report.video import VideoPlots, clock_time, fill_video_report, overlay
+from driftspan.video import BackgroundSubtractor, Event, EventFinder, Identities
 
 MASKS, OVERLAY, BACKGROUND = "masks.mkv", "overlay.mp4", "background.png"
-EVENTS, BOXES = "events.csv", "boxes.csv"
-_COLUMNS = {EVENTS: Event._fields, BOXES: ("frame", "time_s", "x", "y", "width", "height")}
+BOXES = "boxes.csv"
+_BOX = ("x", "y", "width", "height")
+EVENT_COLUMNS = (*Event._fields, "file", "clip", "picture")
+_COLUMNS: dict[str, tuple[str, ...]] = {
+    EVENTS: EVENT_COLUMNS,
+    BOXES: ("frame", "time_s", *_BOX, "id", "centre_x", "centre_y", "area_px"),
+}
+_DECIMALS = {"centre_x": 1, "centre_y": 1}
 _LINE: dict[str, Any] = {
     "frame": pl.Int64,
     "time_s": pl.Float64,
@@ -32,8 +40,8 @@ _LINE: dict[str, Any] = {
     "lighting_changed": pl.Boolean,
     "scene_changed": pl.Boolean,
 }
-_KINDS = ("motion", "lighting_change", "scene_change")
-_LISTED_EVENTS = 50
+KINDS = ("motion", "lighting_change", "scene_change")
+_BOXES_HELD = 5000
 _TROUBLES = {
     "damaged_packets": "Damaged packets skipped: {:,}.",
     "missing_seconds": "The file ends about {:,} s before its stated length; it may be cut off.",
@@ -43,10 +51,30 @@ _TROUBLES = {
 }
 
 
+@dataclass(frozen=True)
+class VideoResults:
+    """What to write, and what counts as an event. None leaves out the overlay or the clips."""
+
+    masks: bool = True
+    overlay_scale: float | None = 1.0
+    clip_margin_s: float | None = None
+    gap_s: float | None = None
+    min_event_s: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.overlay_scale is not None:
+            check_number("--overlay-scale", self.overlay_scale, 0, 1, "(]")
+        for name in ("clip_margin_s", "gap_s", "min_event_s"):
+            if (seconds := getattr(self, name)) is not None:
+                check_number(f"--{name.replace('_', '-')}", seconds, 0, np.inf, "[)")
+
+
 @dataclass
 class VideoCounts:
     finder: EventFinder
     overlay_scale: float | None
+    masks: bool = True
+    identities: Identities = field(default_factory=Identities)
     height: int = 0
     width: int = 0
     first_s: float = 0.0
@@ -54,8 +82,7 @@ class VideoCounts:
     last_frame: int = -1
     written_ms: int = -1
     frames_with_motion: int = 0
-    events: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_KINDS, 0))
-    listed: list[Event] = field(default_factory=list)
+    events: dict[str, int] = field(default_factory=lambda: dict.fromkeys(KINDS, 0))
     troubles: dict[str, int] = field(default_factory=dict)
 
 
@@ -63,7 +90,7 @@ class VideoJob(Job[list[Frame]]):
     """Find the moving objects in a source.
 
     `options` are the arguments of `BackgroundSubtractor` that the user gave; a saved model must
-    agree with them. `overlay_scale` sizes overlay.mp4, and None leaves it out.
+    agree with them.
     """
 
     command = "video"
@@ -78,29 +105,33 @@ class VideoJob(Job[list[Frame]]):
         self,
         source: Source,
         options: dict[str, Any] | None = None,
+        results: VideoResults | None = None,
         *,
-        overlay_scale: float | None = 1.0,
-        gap_s: float | None = None,
         freeze: bool | None = None,
     ) -> None:
         super().__init__(source.name, live=source.live, freeze=freeze)
-        if overlay_scale is not None:
-            check_number("--overlay-scale", overlay_scale, 0, 1, "(]")
         self.source = source
         self.options = options or {}
-        self.overlay_scale = overlay_scale
-        self._gap_s = None if gap_s is None else EventFinder(gap_s=gap_s).gap_s
-        self.inputs += getattr(source, "files", [])
+        self.results = results or VideoResults()
+        if source.live and self.results.clip_margin_s is not None:
+            raise InputError(f"--clips needs a recording, and {source.name} cannot be read twice.")
+        source.keeps_depth = True
+        self.inputs += source.files
+        self._files = EventFiles(source, self.results.clip_margin_s)
+        self._visible = Stretch()
+        self._boxes: list[tuple[float, ...]] = []
         self._writers: dict[str, VideoWriter] = {}
+        self.notes: list[str] = []
         self._start: tuple[int, float] | None = None
         self._earlier_troubles: Counter[str] = Counter()
         self._source_time_s = 0.0
 
     def create(self) -> BackgroundSubtractor:
-        return BackgroundSubtractor(**self.options)
+        # A subtractor trains the tracker that it is given, and other streams have the same one.
+        return BackgroundSubtractor(**copy.deepcopy(self.options))
 
     def adopt(self, model: Any) -> None:
-        apart = ("tracker", "ignore", "n_threads")
+        apart = ("tracker", "ignore", "watch", "n_threads")
         plain = {name: value for name, value in self.options.items() if name not in apart}
         self.check_options(model, BackgroundSubtractor, plain)
         asked = BackgroundSubtractor(**self.options)
@@ -108,11 +139,21 @@ class VideoJob(Job[list[Frame]]):
             raise StateError(f"its background model is not {asked.tracker!r}.")
         if asked.ignore is not None and not _same_region(asked.ignore, model.ignore):
             raise StateError("its model ignores another part of the picture.")
+        if asked.watch is not None and not _same_region(asked.watch, model.watch):
+            raise StateError("its model watches another part of the picture.")
         model.n_threads = asked.n_threads
+        self.source.keeps_depth = model.frame_dtype_ != np.uint8
+
+    def rehearse(self) -> None:
+        with closing(self.read()) as blocks:
+            first = next(blocks, [])[:1]
+        # Past the warm-up, and then with something to find.
+        for frame, shift in product(first, [0] * 30 + [4] * 6):
+            self.model.apply(np.roll(frame.image, shift, axis=1))
 
     def begin_results(self) -> None:
-        self.counts, self.plots = VideoCounts(EventFinder(), self.overlay_scale), VideoPlots()
-        self._start = None
+        self.counts = VideoCounts(EventFinder(), self.results.overlay_scale, self.results.masks)
+        self.plots, self._start, self._boxes = VideoPlots(), None, []
 
     def read(self) -> Generator[list[Frame], None, None]:
         with closing(self.source.read()) as blocks:
@@ -131,20 +172,21 @@ class VideoJob(Job[list[Frame]]):
 
     def step(self, block: list[Frame]) -> None:
         first_number, first_s = self._start or self._begin(block[0])
-        counts, activity, boxes, lines = self.counts, [], [], []
+        counts, activity, lines = self.counts, [], []
         for image, number, time_s in block:
             frame = Frame(image, first_number + number, first_s + time_s)
             try:
                 mask = self.model.apply(image, time_s=frame.time_s)
             except InputError as error:
                 raise InputError(f"{self.name}, frame {number:,}: {error}") from None
-            found, share = self.model.boxes_, np.count_nonzero(mask) / mask.size
+            found = self.model.boxes_
+            share = np.count_nonzero(mask) / mask.size if len(found) else 0.0
             changes = self.model.lighting_changed_, self.model.scene_changed_
             activity.append((frame.time_s, share, *changes))
             self._follow_events(frame, mask)
             if self.writes_files:
                 self._write_videos(frame, mask, found)
-                boxes += [(frame.number, frame.time_s, *box) for box in found.tolist()]
+                self._follow_objects(frame, found)
             else:
                 rounded = round(frame.time_s, 3), round(share, 6)
                 lines.append((frame.number, *rounded, found.tolist(), *map(bool, changes)))
@@ -152,7 +194,8 @@ class VideoJob(Job[list[Frame]]):
         counts.last_frame, counts.last_s = frame.number, frame.time_s
         counts.frames_with_motion += sum(int(row[1] > 0) for row in activity)
         self.plots.activity.add(np.array(activity))
-        self._append(BOXES, boxes)
+        if len(self._boxes) > _BOXES_HELD:
+            self._write_boxes()
         if lines:
             self.emit(json_lines(pl.DataFrame(lines, _LINE, orient="row").to_dict()))
 
@@ -161,12 +204,20 @@ class VideoJob(Job[list[Frame]]):
         with ExitStack() as stack:
             for writer in writers.values():
                 stack.callback(writer.close)
+        self._write_boxes()
+        if self.writes_files:
+            self._append(EVENTS, [])
+            self._files.save_picture(self.parts.output)
         self.counts.troubles = dict(self._earlier_troubles + self.source.counts.copy())
 
     def finish(self) -> None:
-        self._record(self.counts.finder.finish())
+        self._end_events(self.counts.finder.ongoing, self.counts.finder.finish())
         if self.writes_files:
+            self._files.note_earlier(self.parts.output)
             self.parts.whole(BACKGROUND).write_bytes(encode_image(self.model.background_, ".png"))
+
+    def complete(self, folder: Path) -> None:
+        self._files.complete(folder, self.inputs)
 
     def close(self) -> None:
         # Only a failure leaves a part open, and that failure is the one to report.
@@ -183,35 +234,34 @@ class VideoJob(Job[list[Frame]]):
     def summarize(self) -> Summary:
         counts, troubles = self.counts, self.counts.troubles
         duration_s = counts.last_s - counts.first_s
-        found = ", ".join(
-            f"{count:,} {'motion event' if kind == 'motion' else kind.replace('_', ' ')}"
-            + "s" * (count != 1)
-            for kind, count in counts.events.items()
-            if count or kind == "motion"
-        )
+        notes = [_TROUBLES[name].format(count) for name, count in troubles.items()]
         return {
-            "headline": f"{found} in {duration_s:,.1f} s of video.",
-            "notes": [_TROUBLES[name].format(count) for name, count in troubles.items()],
+            "headline": headline(counts.events, duration_s),
+            "notes": [*self.notes, *notes],
             "width": counts.width,
             "height": counts.height,
             "duration_s": duration_s,
             "frames_with_motion": counts.frames_with_motion,
             "events": counts.events,
+            **{f"n_{kind}": count for kind, count in counts.events.items()},
             **{name: troubles.get(name, 0) for name in _TROUBLES},
         }
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
-        fill_video_report(page, summary, self.plots, self.counts.listed)
+        fill_video_report(
+            page, summary, self.plots, self._files.with_paths(read_events(folder)), folder
+        )
 
     def _begin(self, frame: Frame) -> tuple[int, float]:
         """Return the frame number and the time that this run's frames count from."""
         counts, self._start = self.counts, (0, 0.0)
-        if counts.overlay_scale != self.overlay_scale:
+        if (counts.overlay_scale, counts.masks) != (self.results.overlay_scale, self.results.masks):
             raise StateError(
-                "The results so far were made with other overlay options. Give the same ones."
+                "The results so far were made with other overlay or mask options. Give the same."
             )
-        if self._gap_s is not None:
-            counts.finder.gap_s = self._gap_s
+        for name in ("gap_s", "min_event_s"):
+            if (seconds := getattr(self.results, name)) is not None:
+                setattr(counts.finder, name, seconds)
         if counts.last_frame < 0:
             counts.height, counts.width = frame.image.shape[:2]
             counts.first_s = frame.time_s
@@ -221,30 +271,46 @@ class VideoJob(Job[list[Frame]]):
         return self._start
 
     def _follow_events(self, frame: Frame, mask: Array) -> None:
-        finder, peak = self.counts.finder, self.plots.peak
-        self._record(finder.update(self.model, mask, frame.number, frame.time_s))
+        finder = self.counts.finder
+        before = finder.ongoing
+        ended = finder.update(self.model, mask, frame.number, frame.time_s)
         event = finder.ongoing
-        if self.writes_files and event and event.peak_frame == frame.number:
-            # The whole background is costly to form, so an event keeps the one from its start.
-            is_new = event.start_frame == frame.number or not peak
-            background = thumbnail(self.model.background_) if is_new else peak[1]
-            self.plots.peak = [thumbnail(frame.image), background, thumbnail(mask)]
+        is_over = before and not (event and event.start_frame == before.start_frame)
+        self._end_events(before if is_over else None, ended)
+        if self.writes_files:
+            for change in (change for change in ended if change.kind != "motion"):
+                self._files.write_picture(self.parts.output, change, self._visible(frame.image))
+            if event and event.peak_frame == frame.number:
+                self._files.peak = event, self._visible(frame.image)
 
-    def _record(self, events: list[Event]) -> None:
-        self.counts.listed = [*self.counts.listed, *events][:_LISTED_EVENTS]
-        self._append(EVENTS, events)
+    def _end_events(self, motion: Event | None, events: list[Event]) -> None:
+        """Record `events`. `motion` has just ended, and is among them unless it was too short."""
         for event in events:
             self.counts.events[event.kind] += 1
-            if event.kind == "motion":
-                self.plots.show(event)
+        if self.writes_files and motion:
+            self._files.end_motion(self.parts.output, motion, is_event=motion in events)
+        if self.writes_files and events:
+            self._append(EVENTS, [(*e, self.name, *self._files.paths(e)) for e in events])
+
+    def _follow_objects(self, frame: Frame, boxes: Array) -> None:
+        if len(boxes):
+            centres, areas = self.model.centres_, self.model.areas_
+            ids = self.counts.identities.assign(boxes, centres, frame.time_s)
+            rows = zip(boxes.tolist(), ids, centres.tolist(), areas.tolist(), strict=True)
+            self._boxes += [(frame.number, frame.time_s, *b, i, *c, a) for b, i, c, a in rows]
+
+    def _write_boxes(self) -> None:
+        rows, self._boxes = self._boxes, []
+        self._append(BOXES, rows)
 
     def _write_videos(self, frame: Frame, mask: Array, boxes: Array) -> None:
         counts = self.counts
         time_ms = round(1000 * (frame.time_s - counts.first_s))
         counts.written_ms = time_ms = max(time_ms, counts.written_ms + 1)
-        self._writer(MASKS).write(lambda: mask, time_ms)
-        if self.overlay_scale is not None:
-            draw = partial(overlay, frame.image, mask, boxes, self.overlay_scale)
+        if self.results.masks:
+            self._writer(MASKS).write(lambda: mask, time_ms)
+        if (scale := self.results.overlay_scale) is not None:
+            draw = partial(overlay, self._visible(frame.image), mask, boxes, scale)
             self._writer(OVERLAY).write(draw, time_ms)
 
     def _writer(self, name: str) -> VideoWriter:
@@ -255,10 +321,29 @@ class VideoJob(Job[list[Frame]]):
 
     def _append(self, name: str, rows: Sequence[Sequence[object]]) -> None:
         """Add rows to a table, with times to the millisecond."""
-        if self.writes_files and (rows or not self.parts.started(name)):
-            cells = [[f"{v:.3f}" if isinstance(v, float) else v for v in row] for row in rows]
-            titles = enumerate(_COLUMNS[name])
-            self.write_rows(name, {title: [row[j] for row in cells] for j, title in titles})
+        if not self.writes_files or (self.parts.started(name) and not rows):
+            return
+        titles = _COLUMNS[name]
+        if self.parts.started(name):
+            # A table that an earlier version began has only the first columns.
+            titles = titles[: self.parts.first_line(name).count(b",") + 1]
+        columns: dict[str, Any] = {}
+        for j, title in enumerate(titles):
+            digits, cells = _DECIMALS.get(title, 3), [row[j] for row in rows]
+            columns[title] = [f"{v:.{digits}f}" if isinstance(v, float) else v for v in cells]
+        self.write_rows(name, columns)
+
+
+def headline(n_events: dict[str, int], duration_s: float) -> str:
+    """A sentence on how many events of each kind there were."""
+    found = ", ".join(
+        f"{count:,} {'motion event' if kind == 'motion' else kind.replace('_', ' ')}"
+        + "s" * (count != 1)
+        for kind, count in n_events.items()
+        if count or kind == "motion"
+    )
+    length = f"{duration_s:,.1f} s" if duration_s < 600 else clock_time(duration_s)
+    return f"{found} in {length} of video."
 
 
 def _same_region(asked: Any, saved: Any) -> bool:

@@ -39,6 +39,15 @@ class Link(NamedTuple):
     address: str
 
 
+class Card(NamedTuple):
+    """One entry of a gallery: a JPEG picture, if there is one, above a title, text and links."""
+
+    jpeg: bytes | None
+    title: str
+    text: str
+    links: Sequence[Link] = ()
+
+
 class Page:
     """A report, built from top to bottom. All text is escaped.
 
@@ -93,8 +102,12 @@ class Page:
 
     def image(self, data: bytes, description: str, media_type: str = "image/png") -> None:
         """Embed an encoded picture."""
-        address = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+        address = _embedded(data, media_type)
         self._items.append({"kind": "image", "address": address, "description": description})
+
+    def gallery(self, cards: Iterable[Card]) -> None:
+        shown = [(card, card.jpeg and _embedded(card.jpeg, "image/jpeg")) for card in cards]
+        self._items.append({"kind": "gallery", "cards": shown})
 
     @contextmanager
     def plot(self, description: str, height: float = 2.8, **subplots: Any) -> Iterator[Any]:
@@ -119,6 +132,10 @@ class Page:
 
     def html(self) -> str:
         return _template().render(**self._head, items=self._items, version=__version__)
+
+
+def _embedded(data: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
 def _in_short(cell: object) -> object:

@@ -1,52 +1,52 @@
 """Pictures of a video's results: the overlay, and the parts of the report."""
 
 from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.io.video import encode_image
-from driftspan.report import BLUE, ORANGE, RED, Page, Timeline
+from driftspan.report import BLUE, ORANGE, RED, Card, Link, Page, Timeline
 from driftspan.video import Event
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _TINT_BGR, _BOX_BGR = (40, 40, 255), (0, 220, 255)
-_THUMBNAIL_PX = 320
-_SHOWN_EVENTS = 6
+_PICTURE_HEIGHT, _WIDEST_VIEW = 200, 400
+# A close-up shows this many times its objects' extent, and at least so many pixels.
+_CLOSE_UP_SPAN, _LEAST_CLOSE_UP_PX = 1.4, 64
+# At about 20 kB each, more would make a page that browsers are slow to open.
+_MOST_EMBEDDED = 1000
+
+EventRow = dict[str, str]
+"""A row of events.csv."""
 
 
 @dataclass
 class VideoPlots:
     activity: Timeline = field(default_factory=Timeline)
-    shown: list[tuple[Event, Array]] = field(default_factory=list)
-    """The largest events, each with the bytes of a JPEG picture."""
-    peak: list[Array] = field(default_factory=list)
-    """Thumbnails of the frame, the background and the mask at the ongoing event's peak."""
 
-    def show(self, event: Event) -> None:
-        """Keep the picture of a motion event that has ended, if it is among the largest."""
-        if self.peak:
-            picture = np.frombuffer(encode_image(side_by_side(*self.peak), ".jpg"), np.uint8)
-            shown = sorted([*self.shown, (event, picture)], key=lambda e: -e[0].peak_area_px)
-            self.shown, self.peak = shown[:_SHOWN_EVENTS], []
+
+def clock_time(seconds: float) -> str:
+    """As h:mm:ss, rounded down as a player shows it."""
+    minutes, second = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{second:02d}"
 
 
 def fill_video_report(
-    page: Page, summary: dict[str, Any], plots: VideoPlots, listed: list[Event]
+    page: Page, summary: dict[str, Any], plots: VideoPlots, events: list[EventRow], folder: Path
 ) -> None:
-    """`listed` holds the first events."""
+    """The page of one video. The paths in `events` lead from `folder`."""
     page.facts(
         {
-            "Frames": summary["frames"],
+            "Length": clock_time(summary["duration_s"]),
             "Size": f"{summary['width']} × {summary['height']}",
             "Frames with motion": f"{summary['frames_with_motion'] / summary['frames']:.0%}",
-            "Motion events": summary["events"]["motion"],
-            "Lighting changes": summary["events"]["lighting_change"],
-            "Scene changes": summary["events"]["scene_change"],
+            **_event_counts(summary),
         }
     )
     for note in summary["notes"]:
@@ -54,28 +54,75 @@ def fill_video_report(
     page.heading("Activity")
     with page.plot("The moving share of the picture over time") as axes:
         plot_activity(axes, plots.activity)
-    if plots.shown:
-        page.heading("Largest events", "Each at its peak: the frame, the background, the mask.")
-    for event, picture in plots.shown:
-        caption = (
-            f"{event.start_s:,.2f} s to {event.end_s:,.2f} s; peak at frame "
-            f"{event.peak_frame:,}, with {event.peak_area_px:,} pixels"
-        )
-        page.text(caption)
-        page.image(picture.tobytes(), caption, "image/jpeg")
-    if listed:
-        is_all = len(listed) == sum(summary["events"].values())
-        page.heading("Events", "" if is_all else f"The first {len(listed)}; events.csv has all.")
-        page.table(
-            ["Kind", "Start (s)", "End (s)", "Peak frame", "Area (px)", "Box (x, y, w, h)"],
-            [_event_row(event) for event in sorted(listed, key=lambda event: event.start_s)],
-        )
+    if events:
+        page.heading("Events", "Each at its peak, beside a close-up.")
+        in_order = sorted(events, key=lambda event: float(event["start_s"]))
+        page.gallery(_cards(in_order, folder))
 
 
-def _event_row(event: Event) -> list[object]:
-    seconds = round(event.start_s, 2), round(event.end_s, 2)
-    box = f"{event.x}, {event.y}, {event.width}, {event.height}"
-    return [event.kind.replace("_", " "), *seconds, event.peak_frame, event.peak_area_px, box]
+def fill_scan_report(
+    page: Page,
+    summary: dict[str, Any],
+    files: list[list[object]],
+    events: list[EventRow],
+    folder: Path,
+) -> None:
+    """The page of many videos. `files` has a row for each: its name, length and result."""
+    length = clock_time(summary["duration_s"])
+    page.facts({"Files": len(files), "Length": length, **_event_counts(summary)})
+    for note in summary["notes"]:
+        page.text(note)
+    pairs = zip(events, _cards(events, folder), strict=True)
+    for name, group in groupby(pairs, key=lambda pair: pair[0]["file"]):
+        page.heading(name)
+        page.gallery(card for _, card in group)
+    page.heading("Files")
+    page.table(["File", "Length", "Result"], files)
+
+
+def _event_counts(summary: dict[str, Any]) -> dict[str, int]:
+    titles = ("Motion events", "Lighting changes", "Scene changes")
+    kinds = ("motion", "lighting_change", "scene_change")
+    return {title: summary["events"][kind] for title, kind in zip(titles, kinds, strict=True)}
+
+
+def _cards(events: list[EventRow], folder: Path) -> list[Card]:
+    """The largest events' pictures are in the page, and the others' behind a link."""
+    by_size = sorted(range(len(events)), key=lambda i: -int(events[i]["peak_area_px"]))
+    embedded, cards = set(by_size[:_MOST_EMBEDDED]), []
+    for index, event in enumerate(events):
+        start_s, end_s = float(event["start_s"]), float(event["end_s"])
+        text = event["kind"].replace("_", " ")
+        if event["kind"] == "motion":
+            text += f" for {end_s - start_s:,.1f} s, until {clock_time(end_s)}"
+        jpeg, links = None, []
+        if (folder / event["clip"]).is_file():
+            links.append(Link("Play the clip", event["clip"]))
+        if (picture := folder / event["picture"]).is_file():
+            if index in embedded:
+                jpeg = picture.read_bytes()
+            else:
+                links.append(Link("Picture", event["picture"]))
+        cards.append(Card(jpeg, clock_time(start_s), f"{text}.", links))
+    return cards
+
+
+def event_picture(image: Array, event: Event) -> Array:
+    """A small view of the BGR frame at an event's peak; for motion, boxed and with a close-up."""
+    height, width = image.shape[:2]
+    scale = min(_PICTURE_HEIGHT / height, _WIDEST_VIEW / width)
+    view = _scaled(image, scale, cv2.INTER_AREA).copy()
+    if event.kind != "motion":
+        return view
+    box = [round(scale * length) for length in (event.x, event.y, event.width, event.height)]
+    cv2.rectangle(view, (box[0] - 2, box[1] - 2, box[2] + 4, box[3] + 4), _BOX_BGR, 1)
+    span = max(_LEAST_CLOSE_UP_PX, round(_CLOSE_UP_SPAN * max(event.width, event.height)))
+    side = min(span, height, width)
+    left = min(max(event.x + (event.width - side) // 2, 0), width - side)
+    top = min(max(event.y + (event.height - side) // 2, 0), height - side)
+    crop = image[top : top + side, left : left + side]
+    close_up = cv2.resize(crop, (len(view), len(view)), interpolation=cv2.INTER_AREA)
+    return np.hstack([view, np.full((len(view), 4, 3), 255, np.uint8), close_up])
 
 
 def overlay(image: Array, mask: Array, boxes: Array, scale: float = 1.0) -> Array:
@@ -87,18 +134,6 @@ def overlay(image: Array, mask: Array, boxes: Array, scale: float = 1.0) -> Arra
     for box in boxes.tolist():
         cv2.rectangle(marked, box, _BOX_BGR, thickness)
     return _scaled(marked, scale, cv2.INTER_AREA)
-
-
-def thumbnail(image: Array) -> Array:
-    """A small BGR copy of a grey or BGR image, of the size that the report shows."""
-    small = _scaled(image, _THUMBNAIL_PX / max(image.shape[:2]), cv2.INTER_LINEAR)
-    return small if small.ndim == 3 else cv2.cvtColor(small, cv2.COLOR_GRAY2BGR)
-
-
-def side_by_side(*images: Array) -> Array:
-    """BGR images of one height in a row, with white between them."""
-    margins = ((0, 0), (0, 6), (0, 0))
-    return np.hstack([np.pad(image, margins, constant_values=255) for image in images])[:, :-6]
 
 
 def plot_activity(axes: "Axes", activity: Timeline) -> "Axes":
@@ -114,7 +149,10 @@ def plot_activity(axes: "Axes", activity: Timeline) -> "Axes":
             where = axes.get_xaxis_transform()
             axes.vlines(times[flags > 0], 0, 1, colour, label=label, transform=where)
             axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
-    axes.set(xlabel="time (s)", ylabel="moving share of the picture (%)", ylim=(0, None))
+    if times[-1] - times[0] >= 10:
+        axes.xaxis.set_major_formatter(lambda seconds, _: clock_time(seconds))
+        axes.locator_params("x", integer=True, steps=[1, 1.2, 3, 6, 10])
+    axes.set(xlabel="time", ylabel="moving share of the picture (%)", ylim=(0, None))
     axes.margins(x=0)
     return axes
 

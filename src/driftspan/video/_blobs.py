@@ -15,6 +15,11 @@ _FILLED = 200
 _HOLE_SHARE = 0.3
 _TOP_BITS, _ONE = np.uint64(0x8080808080808080), np.uint64(1)
 
+# In cells. Right and bottom are exclusive, and the last two sum twice each cell's centre.
+REGION = np.dtype(
+    [(name, np.int64) for name in ("left", "top", "right", "bottom", "area", "twice_x", "twice_y")]
+)
+
 
 class Scratch(NamedTuple):
     """Planes of bytes whose content lasts for one call of a kernel."""
@@ -181,18 +186,22 @@ def keep_objects(
 
 
 @kernel
-def bounding_boxes(runs: Array, stride: int) -> Array:
-    """The (left, top, right, bottom) of each region in cells; right and bottom are exclusive."""
+def measure_regions(runs: Array, stride: int) -> Array:
+    """A `REGION` record for each connected region."""
     root = connect(runs, stride)
-    boxes, index = np.empty((len(runs), 4), np.int64), np.empty(len(runs), np.int64)
+    regions, index = np.zeros(len(runs), REGION), np.empty(len(runs), np.int64)
     count = 0
     for run in range(len(runs)):
         row = runs[run, 0] // stride
         left, right = runs[run, 0] - row * stride - 1, runs[run, 1] - row * stride - 1
         if root[run] == run:
             index[run] = count
-            boxes[count, 0], boxes[count, 1], boxes[count, 2] = left, row - 1, right
+            regions[count].left, regions[count].top = left, row - 1
             count += 1
-        box = boxes[index[root[run]]]
-        box[0], box[2], box[3] = min(box[0], left), max(box[2], right), row
-    return boxes[:count]
+        region = regions[index[root[run]]]
+        region.left, region.right = min(region.left, left), max(region.right, right)
+        region.bottom = row
+        region.area += right - left
+        region.twice_x += (right - left) * (left + right)
+        region.twice_y += (right - left) * (2 * row - 1)
+    return regions[:count]

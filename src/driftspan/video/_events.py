@@ -45,19 +45,31 @@ class EventFinder(Model):
         Motion that resumes within this time belongs to the same event.
     min_frames : int
         Motion seen in fewer frames is no event.
+    min_event_s : float
+        Nor is motion that lasts less than this, from its first frame to its last.
 
     Attributes
     ----------
     ongoing : Event or None
-        The motion that has not ended yet, however short.
+        The motion that has not ended yet, however short. Its start never changes.
     """
 
-    def __init__(self, *, gap_s: float = 1.0, min_frames: int = 2) -> None:
+    def __init__(
+        self, *, gap_s: float = 1.0, min_frames: int = 2, min_event_s: float = 0.0
+    ) -> None:
         self.gap_s = check_number("gap_s", gap_s, 0, math.inf, "[)")
         self.min_frames = check_count("min_frames", min_frames)
+        self.min_event_s = check_number("min_event_s", min_event_s, 0, math.inf, "[)")
         self.ongoing: Event | None = None
         self._n_moving = 0
         self._was_moving = self._was_changed = False
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether there is ongoing motion that has lasted long enough to be an event."""
+        if self.ongoing is None or self._n_moving < self.min_frames:
+            return False
+        return round(self.ongoing.end_s - self.ongoing.start_s, 6) >= self.min_event_s
 
     def update(
         self, subtractor: BackgroundSubtractor, mask: Array, frame: int, time_s: float
@@ -90,7 +102,7 @@ class EventFinder(Model):
 
     def finish(self) -> list[Event]:
         """End the ongoing motion, as at the end of the video, and return it if it is an event."""
-        ended = [self.ongoing] if self.ongoing and self._n_moving >= self.min_frames else []
+        ended = [self.ongoing] if self.ongoing and self.is_confirmed else []
         self.ongoing, self._n_moving = None, 0
         return ended
 

@@ -7,7 +7,6 @@ cell `i` are then `i ± 1` and `i ± stride`, and a filter is one long loop that
 import math
 
 import numpy as np
-from scipy import ndimage
 
 from driftspan._types import Array
 from driftspan.errors import InputError
@@ -50,9 +49,12 @@ class Grid:
             )
         self.watched = np.pad(~skipped, 1).ravel() * np.uint8(255)
         self.watched_pixels = None if ignored is None else ~ignored * np.uint8(255)
+        self.reported: Array | None = None
         # An ignored cell repeats the nearest watched one: its own values then reach nothing.
         self.ignored_cells = self.stand_ins = np.zeros(0, np.intp)
         if skipped.any():
+            from scipy import ndimage  # Slow to import, and seldom needed.
+
             rows, columns = ndimage.distance_transform_edt(
                 skipped, return_distances=False, return_indices=True
             )[:, skipped]
@@ -63,6 +65,18 @@ class Grid:
         # One random cell from each of equally many stretches, so that every set covers the frame.
         places = np.arange(_PROBES) + np.random.default_rng(0).random((_PROBE_SETS, _PROBES))
         self.probes = candidates[(places * (self.n_watched / _PROBES)).astype(np.intp)]
+
+    def report_only(self, pixels: Array) -> None:
+        """Keep the results to the true pixels of an image. The model still sees the rest."""
+        shown = pixels * np.uint8(255)
+        self.watched_pixels = shown if self.watched_pixels is None else shown & self.watched_pixels
+        cells = self._blocks(pixels).mean(axis=(1, 3)) >= 0.5
+        self.reported = np.pad(cells, 1).ravel() * self.watched
+        if not self.reported.any():
+            raise InputError(
+                f"The region to watch covers no part of the {self.width}x{self.height} frame "
+                "that is not ignored."
+            )
 
     def planes(self, count: int | None = None) -> Array:
         """Zeroed float planes, by default one per channel."""

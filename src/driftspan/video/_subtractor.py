@@ -12,7 +12,7 @@ from driftspan.errors import InputError, check_count, check_number
 from driftspan.model import OnlineModel
 from driftspan.state import storable
 from driftspan.video._bands import on_bands
-from driftspan.video._blobs import bounding_boxes, find_regions, keep_objects, smooth_and_close
+from driftspan.video._blobs import find_regions, keep_objects, measure_regions, smooth_and_close
 from driftspan.video._evidence import compare, weigh
 from driftspan.video._grid import (
     MAX_CELL_PX,
@@ -25,7 +25,7 @@ from driftspan.video._grid import (
 )
 from driftspan.video._lookalikes import drop_lookalikes
 from driftspan.video._models import LowRankBackground, TrackerBackground
-from driftspan.video._region import check_region, ignored_pixels
+from driftspan.video._region import check_region, region_pixels
 from driftspan.video._scene import SceneWatch
 from driftspan.video._workspace import Workspace
 
@@ -49,6 +49,8 @@ class BackgroundSubtractor(OnlineModel):
     ignore : ndarray of shape (height, width), or list of polygons, optional
         What to leave out: the nonzero pixels of an image, or the insides of polygons given as
         lists of (x, y) corners in pixels.
+    watch : ndarray of shape (height, width), or list of polygons, optional
+        Report objects only there. The rest of the picture still tells of light and shake.
     absorb_after_s : float
         An object that stays put joins the background after this long; `inf` for never.
     frame_rate : float
@@ -100,6 +102,7 @@ class BackgroundSubtractor(OnlineModel):
         tracker: "Tracker | None" = None,
         *,
         ignore: Array | Sequence[ArrayLike] | None = None,
+        watch: Array | Sequence[ArrayLike] | None = None,
         absorb_after_s: float = 30.0,
         frame_rate: float = 25.0,
         min_area_px: int | None = None,
@@ -113,7 +116,8 @@ class BackgroundSubtractor(OnlineModel):
         if cell_px is not None and check_count("cell_px", cell_px) > MAX_CELL_PX:
             raise InputError(f"cell_px must be at most {MAX_CELL_PX}; got {cell_px}.")
         self.tracker = tracker
-        self.ignore = None if ignore is None else check_region(ignore)
+        self.ignore = None if ignore is None else check_region("ignore", ignore)
+        self.watch = None if watch is None else check_region("watch", watch)
         self.absorb_after_s = check_number("absorb_after_s", absorb_after_s, 0, math.inf, "(]")
         self.frame_rate = check_number("frame_rate", frame_rate, 0, math.inf)
         self.min_area_px = None if min_area_px is None else check_count("min_area_px", min_area_px)
@@ -163,6 +167,11 @@ class BackgroundSubtractor(OnlineModel):
             self._learn(pixels, model, work, is_lost, time_s)
             if is_lost:
                 work.runs = work.runs[:0]
+        if grid.reported is not None and len(work.runs):
+            work.level &= grid.reported
+            regions = find_regions(work.level, grid.stride, self._min_cells(grid), work.run_buffer)
+            work.runs = keep_objects(work.level, *regions, grid.stride, work.run_buffer)[0]
+        work.regions = None
 
         mask = np.zeros((grid.height, grid.width), np.uint8)
         if len(work.runs):
@@ -179,11 +188,28 @@ class BackgroundSubtractor(OnlineModel):
     @property
     def boxes_(self) -> Array:
         """The last frame's objects, shape (n_objects, 4): x, y, width and height in pixels."""
-        work = self._last_work("boxes_")
-        grid = work.grid
-        boxes = bounding_boxes(work.runs, grid.stride) * grid.cell_px
+        regions, grid = self._regions("boxes_")
+        boxes = regions.view(np.int64).reshape(-1, regions.itemsize // 8)[:, :4] * grid.cell_px
         boxes[:, 2:] = np.minimum(boxes[:, 2:], (grid.width, grid.height)) - boxes[:, :2]
-        return boxes
+        return np.asarray(boxes)
+
+    @property
+    def centres_(self) -> Array:
+        """The centre of mass of each object in `boxes_`, shape (n_objects, 2): x and y."""
+        regions, grid = self._regions("centres_")
+        sums = np.array([regions["twice_x"], regions["twice_y"]])
+        return np.asarray(sums * (grid.cell_px / 2) / regions["area"]).T
+
+    @property
+    def areas_(self) -> Array:
+        """The area in pixels of each object in `boxes_`, counted in whole cells."""
+        regions, grid = self._regions("areas_")
+        return np.asarray(regions["area"] * grid.cell_px**2)
+
+    @property
+    def frame_dtype_(self) -> np.dtype | None:
+        """The type of the frames seen so far, or None before the first."""
+        return None if self._model is None else self._plate.dtype
 
     @property
     def foreground_(self) -> Array:
@@ -235,6 +261,15 @@ class BackgroundSubtractor(OnlineModel):
             raise AttributeError(f"{name} exists after a call to apply.")
         return self._work
 
+    def _regions(self, name: str) -> tuple[Array, Grid]:
+        work = self._last_work(name)
+        if work.regions is None:
+            work.regions = measure_regions(work.runs, work.grid.stride)
+        return work.regions, work.grid
+
+    def _min_cells(self, grid: Grid) -> int:
+        return _MIN_CELLS if self.min_area_px is None else -(-self.min_area_px // grid.cell_px**2)
+
     def _check(self, frame: Array) -> Array:
         """Return the frame as contiguous (height, width, n_channels)."""
         if not isinstance(frame, np.ndarray) or frame.dtype != np.uint8:
@@ -262,8 +297,11 @@ class BackgroundSubtractor(OnlineModel):
         return np.ascontiguousarray(frame).reshape(shape[0], shape[1], -1)
 
     def _grid(self, shape: tuple[int, ...]) -> Grid:
-        ignored = None if self.ignore is None else ignored_pixels(self.ignore, *shape[:2])
-        return Grid(shape, self.cell_px or automatic_cell_px(shape[0] * shape[1]), ignored)
+        ignored = None if self.ignore is None else region_pixels("ignore", self.ignore, *shape[:2])
+        grid = Grid(shape, self.cell_px or automatic_cell_px(shape[0] * shape[1]), ignored)
+        if self.watch is not None:
+            grid.report_only(region_pixels("watch", self.watch, *shape[:2]))
+        return grid
 
     def _prepare(self, shape: tuple[int, ...]) -> Workspace:
         self._work = Workspace(self._grid(shape), self.n_threads)
@@ -304,9 +342,7 @@ class BackgroundSubtractor(OnlineModel):
         smooth_and_close(
             work.evidence, work.changed, grid.watched, stride, work.scratch, work.level
         )
-        area = self.min_area_px
-        min_cells = _MIN_CELLS if area is None else -(-area // grid.cell_px**2)
-        regions = find_regions(work.level, stride, min_cells, work.run_buffer)
+        regions = find_regions(work.level, stride, self._min_cells(grid), work.run_buffer)
         drop_lookalikes(*regions, work.cells, work.expected, model.noise[0], stride)
         work.runs, work.n_covered = keep_objects(work.level, *regions, stride, work.run_buffer)
 

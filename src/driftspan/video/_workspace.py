@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from driftspan._types import Array
 from driftspan.kernels.regression import new_fit
 from driftspan.video._bands import split_rows
 from driftspan.video._blobs import Scratch
@@ -23,6 +24,7 @@ class Workspace:
         self.scratch = Scratch(*np.zeros((len(Scratch._fields), grid.size), np.uint8))
         self.run_buffer, self.review_buffer = np.empty((2, grid.size + 1), np.int32)
         self.runs = np.zeros((0, 2), np.int32)
+        self.regions: Array | None = None
         self.n_covered = 0
 
         rank, n_probes = GAIN + grid.n_channels, grid.probes.shape[1]

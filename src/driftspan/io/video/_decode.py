@@ -1,9 +1,10 @@
-"""From a container to upright BGR images with their timestamps."""
+"""From a container to upright images with their timestamps."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import cv2
@@ -17,14 +18,30 @@ from driftspan.video import MAX_PIXELS
 
 # FFmpeg would render a text file as a film of scrolling text.
 _TEXT_CODECS = ("ansi", "bintext", "idf", "xbin")
+# These store no presentation times, and FFmpeg's guesses are out of order with B-frames.
+_DECODING_TIMES_ONLY = ("avi", "asf")
 
 
 class Frame(NamedTuple):
-    """A BGR image, its place in the source counting from 0, and its time since the first."""
+    """An image, its place in the source counting from 0, and its time since the first."""
 
     image: Array
     number: int
     time_s: float
+
+
+class Picture(NamedTuple):
+    """A decoded frame. Only `render` pays for turning it into an upright image."""
+
+    render: Callable[[], Array]
+    stamp: float | None
+    is_presentation_time: bool = True
+
+
+def open_container(file: Any, **options: Any) -> InputContainer:
+    """Open for reading. Titles and other tags come in any encoding, and none is needed."""
+    container: InputContainer = av.open(file, "r", metadata_errors="replace", **options)
+    return container
 
 
 def video_stream(container: InputContainer, name: str) -> av.VideoStream:
@@ -40,28 +57,53 @@ def video_stream(container: InputContainer, name: str) -> av.VideoStream:
 
 
 def decode(
-    container: InputContainer, stream: av.VideoStream, name: str, counts: Counter[str]
-) -> Iterator[tuple[Array, float | None]]:
-    """Yield each image and its timestamp. Damaged packets are skipped, and counted."""
+    container: InputContainer,
+    stream: av.VideoStream,
+    name: str,
+    counts: Counter[str],
+    keep_depth: bool = False,
+) -> Iterator[Picture]:
+    """Yield each picture. Damaged packets are skipped, and counted."""
     converter, matrix = VideoReformatter(), None
+    last: tuple[Any, Any] = (None, None)
+    trusts_pts = container.format.name not in _DECODING_TIMES_ONLY
+    tick_s = stream.time_base or 0
+
+    def render(picture: av.VideoFrame, matrix: Array) -> Array:
+        image = _pixels(picture, converter, keep_depth)
+        return _upright(np.ascontiguousarray(image), matrix)
+
     for picture in _pictures(container, stream, counts):
         _check_size(picture.width, picture.height, name)
         if matrix is None:
             side_data = picture.side_data.get("DISPLAYMATRIX")
             matrix = np.frombuffer(bytes(side_data), np.int32) if side_data else np.eye(3).ravel()
-        image = converter.reformat(picture, format="bgr24", threads=1).to_ndarray()
-        yield _upright(np.ascontiguousarray(image), matrix), picture.time
+        pts, dts = picture.pts, picture.dts
+        # A file that was copied from such a format has the same fault. At a splice both go back.
+        if pts is not None and dts is not None and None not in last:
+            trusts_pts &= not (pts < last[0] and dts > last[1])
+        last, ticks = (pts, dts), pts if trusts_pts else dts
+        stamp = float(ticks * tick_s) if ticks is not None and tick_s else None
+        yield Picture(partial(render, picture, matrix), stamp, trusts_pts)
 
 
-def read_image(path: Path) -> Array:
-    """A still picture as upright BGR."""
+def _pixels(picture: av.VideoFrame, converter: VideoReformatter, keep_depth: bool) -> Array:
+    layout = picture.format
+    is_deep_grey = layout.name.startswith(("gray", "ya")) and layout.components[0].bits > 8
+    if keep_depth and is_deep_grey:
+        return converter.reformat(picture, format="gray16le", threads=1).to_ndarray()
+    return converter.reformat(picture, format="bgr24", threads=1).to_ndarray()
+
+
+def read_image(path: Path, keep_depth: bool = False) -> Array:
+    """A still picture as upright BGR or, with `keep_depth`, as the 16-bit grey that it may be."""
     # An open file keeps FFmpeg from reading "%d" or "rtsp:" in the name as an instruction.
     with path.open("rb") as file:
         try:
-            with av.open(file, "r") as container:
+            with open_container(file) as container:
                 stream = video_stream(container, str(path))
-                for image, _ in decode(container, stream, str(path), Counter()):
-                    return image
+                for picture in decode(container, stream, str(path), Counter(), keep_depth):
+                    return picture.render()
         except (av.FFmpegError, OSError):
             pass
     raise InputError(f"{path} is damaged or is not an image.")

@@ -9,6 +9,7 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
+from av.container import OutputContainer
 
 from driftspan._types import Array
 
@@ -16,11 +17,35 @@ _MILLISECOND = Fraction(1, 1000)
 _MOST_WAITING = 4
 
 
-class VideoWriter:
-    """One Matroska file: grey images go in losslessly as FFV1, and BGR images as H.264."""
+def create_container(path: Path, kind: str) -> OutputContainer:
+    """Open for writing. An MP4 gets its index in front, where a browser looks first."""
+    options = {"movflags": "+faststart"} if kind == "mp4" else {}
+    return av.open(f"file:{path}", "w", format=kind, options=options, metadata_errors="replace")
 
-    def __init__(self, path: Path, frame_rate: float) -> None:
-        self._container = av.open(f"file:{path}", "w", format="matroska")
+
+class Stretch:
+    """Makes 16-bit grey frames visible as 8-bit BGR, all by the range of the first."""
+
+    def __init__(self) -> None:
+        self._range: tuple[float, float] | None = None
+
+    def __call__(self, image: Array) -> Array:
+        if image.dtype == np.uint8:
+            return image
+        if self._range is None:
+            low, high = np.percentile(image[::2, ::2], [1, 99])
+            # The margins leave room for objects that are warmer or colder than the scene.
+            self._range = low - (high - low) / 8, max(high - low, 1) * 1.5
+        black, span = self._range
+        levels = (image - np.float32(black)) * np.float32(255 / span)
+        return cv2.cvtColor(levels.clip(0, 255).astype(np.uint8), cv2.COLOR_GRAY2BGR)
+
+
+class VideoWriter:
+    """One Matroska or MP4 file: grey images go in losslessly as FFV1, and BGR images as H.264."""
+
+    def __init__(self, path: Path, frame_rate: float, kind: str = "matroska") -> None:
+        self._container = create_container(path, kind)
         self._rate = Fraction(frame_rate).limit_denominator(1001) or _MILLISECOND
         self._stream: av.VideoStream | None = None
         self._worker = ThreadPoolExecutor(1, "driftspan-encode")
@@ -74,8 +99,7 @@ class VideoWriter:
 
 def join_videos(pieces: list[Path], target: Path) -> None:
     """Copy the packets of consecutive parts into one file, of the kind that its suffix names."""
-    options = {"movflags": "+faststart"} if target.suffix == ".mp4" else {}
-    with av.open(f"file:{target}", "w", options=options) as whole:
+    with create_container(target, "mp4" if target.suffix == ".mp4" else "matroska") as whole:
         for piece in pieces:
             with av.open(f"file:{piece}", "r") as part:
                 source = part.streams.video[0]
