@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,7 @@ def table(tmp_path):
 
 def test_the_files_say_what_the_library_says(cli, table, tmp_path):
     outcome = cli("monitor", "plant.csv", "-o", "out", "--no-report")
-    library = ds.Monitor().track(table[NAMES])
+    library = ds.Monitor().track(table[NAMES], times=table.time)
     scores, events, filled, cleaned = (pd.read_csv(tmp_path / "out" / name) for name in RESULTS)
     np.testing.assert_allclose(scores.score[100:], library.score[100:])
     np.testing.assert_array_equal(scores.alarm[100:], library.alarm[100:])
@@ -112,7 +113,7 @@ def test_a_pipe_gets_a_line_a_row_with_events_as_they_end(cli, table, form):
     assert (lines[0]["score"], lines[820]["blamed"]) == (None, NAMES[1])
     assert lines[600]["filled"]["flow"] == pytest.approx(lines[600]["expected"]["flow"], abs=0.2)
     ended = [(line["row"], event) for line in lines for event in line["events"]]
-    assert all(row == event["end"] + 10 for row, event in ended)
+    assert all(row - e["end"] == {"deviation": 10, "stuck": 1}[e["kind"]] for row, e in ended)
     assert any(e["kind"] == "stuck" and e["sensors"][0]["name"] == "=1+1" for _, e in ended)
 
 
@@ -131,7 +132,16 @@ def test_each_row_of_a_live_pipe_is_answered_before_the_next(table):
 
 @pytest.mark.parametrize(
     ("option", "message"),
-    [(["--false-alarm-rate", 5], "false_alarm_rate"), (["--freeze"], "--state")],
+    [
+        (["--false-alarm-rate", 5], "false_alarm_rate"),
+        (["--freeze"], "--state"),
+        (["--only-when", "speed"], "comparisons like"),
+        (["--only-when", "speed > 1 and"], "comparisons like"),
+        (["--only-when", "sped > 1"], "none of the sensors"),
+        (["--only-when", "speed > fast"], "expected a number"),
+        (["--angle", "vane"], "none of the sensors"),
+        (["--train", "none.csv"], "none.csv"),
+    ],
 )
 def test_bad_options_leave_nothing_behind(cli, table, tmp_path, option, message):
     assert message in cli("monitor", "plant.csv", "-o", "out", *option, status=2).stderr
@@ -146,3 +156,94 @@ def test_the_report_opens_in_a_browser_and_names_stay_text(cli, table, tmp_path,
     assert ">stuck</td>" in page
     assert ">&lt;script&gt;alert(1)&lt;/script&gt;</td>" in page
     assert "<script" not in page
+
+
+def summary(folder="out"):
+    return json.loads(Path(folder, "summary.json").read_text())
+
+
+@pytest.fixture
+def sound(tmp_path):
+    """Two files of one plant, a year apart, with their columns in another order."""
+    frame = pd.DataFrame(plant(2000, 4).round(4), columns=["flow", "level", "speed", "load"])
+    frame["pump"] = np.where(np.arange(2000) // 70 % 2, "ON", "OFF")
+    frame["load"] += 3 * (frame.pump == "ON")
+    frame["time"] = pd.date_range("2024-01-01", periods=2000, freq="min")
+    frame.loc[1200:, "time"] += pd.Timedelta(days=365)
+    frame[:1200].to_csv(tmp_path / "good.csv", index=False)
+    return frame[1200:].iloc[:, ::-1].reset_index(drop=True)
+
+
+def test_a_trained_model_judges_from_the_first_row_and_stays_frozen(cli, sound):
+    sound.loc[20:59, "level"] += 1
+    for length in 400, 800:
+        sound[:length].to_csv("new.csv", index=False)
+        cli("monitor", "new.csv", "--train", "good.csv", "-o", "out", "--state", "s", "--no-report")
+    scores, events = pd.read_csv("out/scores.csv"), pd.read_csv("out/events.csv")
+    assert (len(scores), scores.warm_up.any()) == (800, False)
+    assert events[["kind", "start", "sensor"]].values.tolist() == [["deviation", 20, "level"]]
+    assert (ds.load("s").frozen, ds.load("s").n_samples_seen_) == (True, 1200)
+    assert summary()["baseline_outdated"] is False
+    cli("monitor", "new.csv", "--train", "good.csv", "--learn", "-o", "on", "--state", "t")
+    assert ds.load("t").n_samples_seen_ == 2000
+    refused = cli("monitor", "good.csv", "--train", "new.csv", "-o", "x", "--state", "s", status=2)
+    assert "not trained on new.csv" in refused.stderr
+
+
+def test_a_baseline_that_is_out_of_date_is_called_so(cli, sound):
+    sound.assign(flow=sound.flow + 2).to_csv("new.csv", index=False)
+    assert "out of date" in cli("monitor", "new.csv", "--train", "good.csv", "-o", "out").stdout
+    assert summary()["baseline_outdated"] is True
+
+
+def test_each_device_trains_on_its_own_rows(cli):
+    rows = [pd.DataFrame(plant(700, 4, seed=k)).add_prefix("s").assign(dev=f"d{k}") for k in (1, 2)]
+    rows[1].loc[650:679, "s2"] += 1
+    pd.concat(frame[:600] for frame in rows).to_csv("good.csv", index=False)
+    pd.concat(frame[600:] for frame in rows).to_csv("new.csv", index=False)
+    cli("monitor", "new.csv", "--by", "dev", "--train", "good.csv", "-o", "out", "--no-report")
+    found = [pd.read_csv(path) for path in sorted(Path("out").glob("*/events.csv"))]
+    assert [list(zip(e.start, e.sensor, strict=True)) for e in found] == [[], [(50, "s2")]]
+
+
+def test_only_when_leaves_out_shutdowns_and_is_remembered(cli):
+    frame = pd.DataFrame(plant(3000, 4).round(4) + 20, columns=["flow", "level", "fan speed", "x"])
+    down = np.arange(3000) % 1000 < 150
+    frame[down] = 0.0
+    frame["mode"] = np.where(np.arange(3000) // 100 == 17, "TEST", "AUTO")
+    frame.loc[2500:2539, "level"] += 1
+    frame.loc[[5, 1005, 1500], "fan speed"] = np.nan
+    frame[:2000].to_csv("in.csv", index=False)
+    condition = "fan speed > 5 and mode = auto"
+    cli("monitor", "in.csv", "--only-when", condition, "-o", "out", "--state", "s", "--no-report")
+    frame.to_csv("in.csv", index=False)
+    cli("monitor", "in.csv", "-o", "out", "--state", "s")
+    np.testing.assert_array_equal(
+        pd.read_csv("out/scores.csv").score.isna(), down | (frame["mode"] == "TEST")
+    )
+    assert pd.read_csv("out/events.csv")[["start", "sensor"]].values.tolist() == [[2500, "level"]]
+    assert (pd.read_csv("out/cleaned.csv").flow[down] == 0).all()
+    assert summary()["rows_left_out"] == 550
+
+
+def test_an_angle_that_wraps_for_the_first_time_is_no_event(cli):
+    rng = np.random.default_rng(0)
+    heading = 340 + 5 * np.sin(np.arange(1500) / 5) + 0.012 * np.arange(1500)
+    vanes = pd.DataFrame((heading[:, None] + rng.normal(0, 1, (1500, 3))) % 360, columns=[*"abc"])
+    vanes.to_csv("vanes.csv", index=False)
+    cli("monitor", "vanes.csv", "-o", "out", *(f"--angle={name}" for name in "abc"))
+    assert (vanes.a < 10).any()
+    assert summary()["events"] == 0
+
+
+def test_silence_and_acceptance_reach_the_files(cli, table):
+    table = table[["time", "flow", "level", "speed"]].drop(range(700, 790))
+    table.loc[1000:, "speed"] += 5
+    table.loc[300:379, "level"] = np.nan
+    table.to_csv("plant.csv", index=False)
+    cli("monitor", "plant.csv", "-o", "out", "--accept-after", 200)
+    events = pd.read_csv("out/events.csv")
+    assert list(events.kind) == ["silent", "silent", "deviation", "accepted"]
+    assert list(events.sensor[[0, 3]]) == ["level", "speed"]
+    assert (events.start_time[1], events.end_time[1]) == (table.time[699], table.time[790])
+    assert "NaN" not in Path("out/summary.json").read_text()

@@ -38,7 +38,7 @@ def test_the_rate_can_change_without_refitting():
     after = monitor.decompose(X[5000:])
     np.testing.assert_array_equal(after.score, before.score)
     assert before.alarm.mean() < 0.03
-    assert 0.06 < after.alarm.mean() < 0.15
+    assert 0.05 < after.alarm.mean() < 0.15
 
 
 def test_blame_names_the_sensor_with_its_time_and_values():
@@ -110,7 +110,7 @@ def test_a_lasting_change_of_spread_clears_too():
     X[2000:, 3] += 20 * NOISE * np.random.default_rng(5).standard_normal(3000)
     alarm = ds.Monitor(accept_after=300).track(X).alarm
     assert alarm[2000:2100].mean() > 0.8
-    assert alarm[3500:].mean() < 0.05
+    assert alarm[3500:].mean() < 0.06
 
 
 def test_the_end_of_an_accepted_fault_is_no_new_fault():

@@ -29,7 +29,7 @@ def saved_bytes(monitor, path):
 def test_how_the_stream_is_cut_changes_nothing(width):
     X = eventful(width)
     whole = ds.Monitor().track(X)
-    assert {event.kind for event in whole.events} == {"deviation", "stuck"}
+    assert {event.kind for event in whole.events} == {"deviation", "stuck", "accepted"}
     monitor = ds.Monitor()
     assert_same([monitor.track(part) for part in np.split(X, [0, 1, 3, 100, 101, 440, 500])], whole)
     monitor = ds.Monitor()

@@ -7,17 +7,35 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from driftspan._types import Array
+from driftspan.errors import InputError, StateError
 from driftspan.io import writers
 from driftspan.io.tables import Source
 from driftspan.jobs import _event_tables
+from driftspan.jobs._condition import Condition
 from driftspan.jobs._job import Summary
+from driftspan.jobs._table_counts import listing
+from driftspan.jobs._training import training_rows
 from driftspan.jobs.table import Answers, Stretch, TableCounts, TableJob
-from driftspan.monitor import QUIET_ROWS, Monitor, MonitorResult
+from driftspan.monitor import OUTDATED_SHARE, Monitor, MonitorResult
 from driftspan.report import Page
 from driftspan.report.monitor import MonitorPlots, fill_monitor_report
 
+__all__ = ["Condition", "MonitorJob"]
+
 _EVENTS = "events.csv"
 _TOP_EVENTS = 20
+_OUTDATED = (
+    "Nearly every row is an alarm. If the plant is sound, the baseline is out of date: "
+    "--train on recent rows, or use --learn."
+)
+_WHAT = {
+    "deviation": "blames {}",
+    "drift": "has {} drifting",
+    "stuck": "has {} stuck",
+    "silent": "has {} silent",
+    "accepted": "accepts a change in {}",
+}
 
 
 @dataclass
@@ -29,6 +47,7 @@ class MonitorCounts(TableCounts):
     ongoing: list[dict[str, Any]] = field(default_factory=list)
     filled: int = 0
     spikes: int = 0
+    left_out: int = 0
 
 
 class MonitorJob(TableJob):
@@ -39,36 +58,68 @@ class MonitorJob(TableJob):
     counts: MonitorCounts
     plots: MonitorPlots
 
-    def __init__(self, source: Source, options: dict[str, Any], freeze: bool | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        options: dict[str, Any],
+        freeze: bool | None = None,
+        train: Path | None = None,
+        only_when: str | None = None,
+    ) -> None:
+        """`options` are those of `Monitor`, with any angles by name."""
         super().__init__(source, freeze)
-        self._options = options
+        self._options, self._train, self._only_when = options, train, only_when
+        self._condition: Condition | None = None
+        self._learns_on = freeze is False
+        if train:
+            self.inputs.append(train)
+            self.freeze = None if freeze else freeze  # A trained model is frozen anyway.
+
+    def open(self) -> None:
+        super().open()
+        if text := self._only_when or self.memory.get("only_when"):
+            self._condition, self.memory["only_when"] = Condition(text), text
+            self._where(np.empty((0, len(self.layout.sensors))), {})  # Refuses unknown names.
 
     def create(self) -> Monitor:
-        return Monitor(**self._options)
+        model = Monitor(**self._model_options())
+        if self._train is None:
+            return model
+        values, times = training_rows(self._train, self.source, self.layout)
+        try:
+            model.fit(values, times=times, where=self._where(values, {}))
+        except InputError as error:
+            raise InputError(f"{self._train}: {error}".replace("fit()", "--train")) from error
+        self.memory["trained_on"] = self._train.name
+        return model if self._learns_on else model.freeze()
 
     def adopt(self, model: Any) -> None:
         # The rank is built into the model; the other options can change at any time.
         fixed = {key: value for key, value in self._options.items() if key == "n_components"}
         self.check_options(model, Monitor, fixed)
         super().adopt(model)
-        model.set_params(**self._options)
+        if self._train and self.memory.get("trained_on") != self._train.name:
+            raise StateError(f"it holds a model that was not trained on {self._train.name}.")
+        model.set_params(**self._model_options())
 
     def begin_results(self) -> None:
         self.counts, self.plots = MonitorCounts(), MonitorPlots.of(self.layout.sensors)
 
     def learn(self, rows: Stretch) -> Answers:
         start = self.model.position_
-        return self._answers(
-            self.model.track(rows.values, times=rows.times, labels=rows.label), rows, start
-        )
+        before = self.memory.setdefault("readings", {}) if self._condition else {}
+        where = self._where(rows.values, before)
+        result = self.model.track(rows.values, times=rows.times, labels=rows.label, where=where)
+        return self._answers(result, rows, start, where)
 
     def judge(self, rows: Stretch) -> Answers:
+        where = self._where(rows.values, {})
         result = self.model.decompose(
-            rows.values, times=rows.times, labels=rows.label, follows=False
+            rows.values, times=rows.times, labels=rows.label, where=where, follows=False
         )
         # The stream itself knows nothing of these events, so it will never end them.
         result.events = [event._replace(ongoing=False) for event in result.events]
-        return self._answers(result, rows, 0)
+        return self._answers(result, rows, 0, where)
 
     def record(self, rows: Stretch, answers: Answers) -> None:
         counts, alarm = self.counts, answers.rows["alarm"]
@@ -76,6 +127,8 @@ class MonitorJob(TableJob):
         counts.ongoing = [event for _, event in answers.events if event["ongoing"]]
         counts.events += len(ended)
         counts.top = _most_severe(counts.top + ended)
+        if self._condition:
+            counts.left_out += int(np.count_nonzero(~answers.details["judged"]))
         counts.alarms += int(np.count_nonzero(alarm))
         if not self.writes_files:
             return
@@ -131,6 +184,16 @@ class MonitorJob(TableJob):
         if self.writes_files:
             summary |= {"filled_cells": counts.filled, "cleaned_spikes": counts.spikes}
         summary |= super().summarize()
+        if self._condition:
+            summary |= {"only_when": self._condition.text, "rows_left_out": counts.left_out}
+            summary["notes"].append(
+                f"{counts.left_out:,} rows were not judged, for want of {self._condition.text!r}."
+            )
+        if model.frozen:
+            judged = counts.rows - counts.left_out
+            outdated = model.baseline_outdated_ or counts.alarms > OUTDATED_SHARE * max(judged, 100)
+            summary["baseline_outdated"] = outdated
+            summary["notes"] += [_OUTDATED] * outdated
         if model.warmup_remaining:
             summary["notes"].append(
                 f"The warm-up takes {model.n_samples_seen_ + model.warmup_remaining} rows. "
@@ -141,23 +204,40 @@ class MonitorJob(TableJob):
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
         fill_monitor_report(page, summary, self.plots, self.counts.ongoing)
 
-    def _answers(self, result: MonitorResult, stretch: Stretch, start: int) -> Answers:
+    def _model_options(self) -> dict[str, Any]:
+        sensors, angles = self.layout.sensors, self._options.get("angles", ())
+        if unknown := [name for name in angles if name not in sensors]:
+            raise InputError(
+                f"--angle names {unknown[0]!r}, which is none of the sensors {listing(sensors)}."
+            )
+        return self._options | ({"angles": tuple(map(sensors.index, angles))} if angles else {})
+
+    def _where(self, values: Array, before: dict[str, float]) -> Array | None:
+        return self._condition.holds(values, self.layout, before) if self._condition else None
+
+    def _answers(
+        self, result: MonitorResult, stretch: Stretch, start: int, where: Array | None
+    ) -> Answers:
         """`start` is the row of the monitor's own stream at which the stretch begins."""
         last, offset = len(stretch.values) - 1, stretch.first_row - start
         events = [
             (
-                min(max(event.end + QUIET_ROWS - start, 0), last),
+                last if event.closed < 0 else min(max(event.closed - start, 0), last),
                 _event_tables.as_record(event, self.layout.sensors, offset),
             )
             for event in result.events
         ]
         rows = {
-            "score": result.score.copy(),
+            "score": result.score.copy()
+            if where is None
+            else np.where(where, result.score, np.nan),
             "threshold": np.where(np.isinf(result.threshold), np.nan, result.threshold),
             "alarm": result.alarm,
         }
         cells = {"filled": result.filled, "cleaned": result.cleaned}
         details = {"blame": result.blame, "expected": result.expected}
+        if where is not None:
+            details["judged"] = where
         return Answers(result.ready, rows, cells, details, events)
 
 
@@ -172,9 +252,10 @@ def _headline(n_rows: int, n_sensors: int, n_events: int, top: list[dict[str, An
     worst = top[0]
     row = f"row {worst['start']:,}"
     when = f"{worst['start_time']} ({row})" if worst["start_time"] else row
+    length = worst["end"] - worst["start"] + 1
     names = ", ".join(sensor["name"][:80] for sensor in worst["sensors"][:3])
-    what = f"has {names} stuck" if worst["kind"] == "stuck" else f"blames {names}"
+    what = _WHAT[worst["kind"]].format(names)
     return (
         f"{n_events:,} event{'s' * (n_events != 1)} {table}. The most severe starts at "
-        f"{when}, lasts {worst['end'] - worst['start'] + 1:,} rows and {what}."
+        f"{when}, lasts {length:,} row{'s' * (length != 1)} and {what}."
     )

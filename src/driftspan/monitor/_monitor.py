@@ -1,8 +1,9 @@
-"""The monitor: checks, warm-up, and the assembly of results."""
+"""The monitor: its options and calls, the warm-up, and the assembly of results."""
 
-import copy
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,63 +12,79 @@ from driftspan._rows import Rows, names_of, one_row
 from driftspan._types import Array
 from driftspan.errors import InputError, check_count, check_number
 from driftspan.model import StreamModel
-from driftspan.monitor._detector import N_STATS, SCORE, THRESHOLD, WARMUP_ROWS
-from driftspan.monitor._events import Event, EventLog, Judged, TimeOf
+from driftspan.monitor import _summary
+from driftspan.monitor._events import Event
+from driftspan.monitor._features import last_reading
+from driftspan.monitor._pipeline import QUARTERS, Output, Pipeline, Settings
+from driftspan.monitor._policy import Tally
+from driftspan.monitor._repair import Anchor, Running
 from driftspan.monitor._result import (
     BLAME,
-    EXPECTED,
     FILLED,
     N_CELL_RESULTS,
-    RESIDUAL,
+    N_STATS,
+    SCORE,
+    SECONDS,
     MonitorResult,
 )
-from driftspan.monitor._stages import NarrowStages, Stages, WideStages, without_wild_cells
-from driftspan.monitor._stuck import LARGEST_READING, screen
-from driftspan.monitor._summary import SUMMARY_SHAPES, lesson, restore_habits, summarize
+from driftspan.monitor._scorer import CLOCK, Vectors
+from driftspan.monitor._screen import LARGEST_READING, Habits
+from driftspan.monitor._times import clock_of, seconds_of
 from driftspan.state import storable
 
-WIDEST_NARROW = 128
-_INFINITE_SCORE, _INFINITE_BLAME, _STUCK_BLAME = 25.0, 1e12, 6.0**2
+WARMUP_ROWS = 100
+_FEW_ROWS = 64
+_WARMUP_HELD_OUT = [(0.6, 1.0)]
+OUTDATED_SHARE = (
+    0.8  # The share of recent rows in alarm, from which a frozen baseline is out of date.
+)
+_log = logging.getLogger("driftspan")
 
 
 @dataclass(slots=True)
-class _Output:
-    """What one call fills in."""
+class _Call:
+    """A call's output, with what came beside its rows."""
 
-    stats: Array
-    alarm: Any
-    cells: Array
-    events: list[Event]
-    time_of: TimeOf
+    out: Output
+    label: Callable[[int], str]
+    where: Array | None
+    first: int = 0
 
-    def __getitem__(self, rows: Any) -> "_Output":
-        first, time_of = getattr(rows, "start", rows) or 0, self.time_of
-        arrays = self.stats[rows], self.alarm[rows], self.cells[:, rows]
-        return _Output(*arrays, self.events, lambda row: time_of(first + row))
+    def __getitem__(self, rows: slice) -> "_Call":
+        stats, alarm, cells, events = self.out
+        where = None if self.where is None else self.where[rows]
+        out = stats[rows], alarm[rows], cells[:, rows], events
+        return _Call(out, self.label, where, self.first + (rows.start or 0))
 
 
 @storable("monitor.Monitor")
-class Monitor(StreamModel[_Output]):
+class Monitor(StreamModel[_Call]):
     """Watch a table of sensors: score each row, raise alarms, blame sensors and fill gaps.
 
     It needs no training data. Each row is judged from the rows before it, and then learnt. NaN
-    means missing. The first 100 rows are a warm-up, and get no score.
+    means missing. The first 100 rows are a warm-up, and get no score. Where rows are known to be
+    good, begin with `fit` instead.
 
     Parameters
     ----------
     false_alarm_rate : float
         The share of ordinary rows that may alarm, at most 0.25. It can be changed at any time.
     accept_after : int
-        An alarm that has lasted this many rows becomes the new normal. Early in a stream that
-        happens sooner, once the alarm covers 40% of all rows so far.
+        An event that has lasted this many rows becomes the new normal. Early in a stream that
+        happens sooner, once the event covers 40% of all rows so far.
     n_components : int or None
         The rank of the subspace, which is used for more than 128 sensors; None chooses it from
         the stream. Giving a rank selects the subspace for a narrower table too.
+    angles : sequence of str or int
+        The names or positions of columns in degrees, which wrap around. Without it, a column
+        is taken for an angle once it has wrapped in both directions.
 
     Attributes
     ----------
     position_ : int
         The rows of the stream so far, frozen or not. Events count their rows in the same way.
+    baseline_outdated_ : bool
+        Whether it is frozen, and over 80% of the last few hundred rows were alarms.
     n_features_in_, n_samples_seen_ : int
     feature_names_in_ : array of str, if the first input had column names
 
@@ -84,19 +101,18 @@ class Monitor(StreamModel[_Output]):
     >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(2000, 2)) @ rng.normal(size=(2, 8)) + rng.normal(0, 0.1, (2000, 8))
     >>> X[1500:1550, 3] += 2
-    >>> worst = max(ds.Monitor().track(X).events, key=lambda event: event.severity)
-    >>> worst.start, worst.sensors
-    (1500, (3,))
+    >>> [(event.start, event.sensors) for event in ds.Monitor().track(X).events]
+    [(1500, (3,))]
     """
 
-    _state: Stages
-    _events: EventLog
+    _state: Pipeline
 
-    position_ = 0
     _checked: tuple[object, ...] = ()
+    _warned = False
     _takes_missing = True
-    _transient = ("_checked",)
-    _summary_shapes: ClassVar[dict[str, str]] = SUMMARY_SHAPES
+    _transient = ("_checked", "_settings", "_warned")
+    _layout = (2, Habits, Vectors, CLOCK, Tally, Anchor, Running)
+    _summary_shapes: ClassVar[dict[str, str]] = _summary.SHAPES
 
     def __init__(
         self,
@@ -104,87 +120,183 @@ class Monitor(StreamModel[_Output]):
         *,
         accept_after: int = 1500,
         n_components: int | None = None,
+        angles: Sequence[str | int] = (),
     ) -> None:
         self.false_alarm_rate = false_alarm_rate
         self.accept_after = accept_after
         self.n_components = n_components
+        self.angles = angles
         self._check_options()
 
     def update(self, x: Any, *, time: object = None) -> MonitorResult:
         """Judge one row of shape (n_features,), then learn it.
 
-        `time` labels the row in events; a Series is labelled by its name.
+        `time` is the row's time or label; that of a Series is its name.
         """
+        if self._is_plain(x, 1):
+            stats, alarm, cells, events = self._judge_plain(
+                x[None],
+                np.nan if time is None else seconds_of(time),
+                lambda _: "" if time is None else str(time),
+            )
+            return MonitorResult(stats[0], alarm[0], cells[:, 0], events)
         like = None
         if hasattr(x, "to_frame") and hasattr(x, "iloc"):
             like, time = (type(x), {"index": x.index, "name": x.name}), time or x.name
-        label = "" if time is None else str(time)
-        if type(x) is np.ndarray and x.ndim == 1 and x.dtype.char in "df" and self._is_ready():
-            self._check_options()
-            row: _Output = self._feed_row(x, time_of=lambda _: label)
-            if self._events.open:
-                self._events.collect(row.events, self.position_)
-            cells = row.cells.astype(x.dtype, copy=False)
-            return MonitorResult(row.stats, row.alarm, cells, row.events)
-        whole = self.track(one_row(x), times=[label] if label or like else None)
+        whole = self.track(one_row(x), times=["" if time is None else time])
         return MonitorResult(
             whole._stats[0], whole.alarm[0], whole._cells[:, 0], whole.events, like
         )
 
-    def track(self, X: Any, *, times: Any = None, labels: Any = None) -> MonitorResult:
+    def track(
+        self, X: Any, *, times: Any = None, labels: Any = None, where: Any = None
+    ) -> MonitorResult:
         """Judge and then learn each row of X, (n_samples, n_features), in turn.
 
-        `times` labels the rows in events: a sequence, or a function of the row's position in X.
-        By default it is a DataFrame's index. `labels`, given alike, spells them differently.
+        Parameters
+        ----------
+        times : sequence, or function of the row's position in X
+            By default a DataFrame's index. They label the rows in events. A sequence of dates
+            and times also lets the monitor learn daily and weekly seasons, and notice gaps.
+        labels : the same
+            Labels to use in place of the times.
+        where : array of bool
+            Rows where it is False are neither judged nor learnt. Their score is 0.
         """
-        times = times if labels is None else labels
-        if self._frozen and not self._is_ready():
-            return self.decompose(X, times=times)
+        if self._frozen and self.warmup_remaining != 0:
+            return self.decompose(X, times=times, labels=labels, where=where)
+        if where is None and self._is_plain(X, 2) and 0 < len(X) <= _FEW_ROWS:
+            return MonitorResult(*self._judge_plain(X, *clock_of(times, labels, len(X))))
         self._check_options()
         rows = Rows(X)
-        out = self._feed(rows, time_of=_labeller(X, times, rows.n_rows), cell_type=rows.dtype)
-        if self._is_ready():
-            self._events.collect(out.events, self.position_)
+        self._check_angles(rows)
+        seconds, label = clock_of(_times_of(X, times), labels, rows.n_rows)
+        kept = _mask(where, rows.n_rows)
+        out = self._feed(rows, cell_type=rows.dtype, seconds=seconds, label=label, where=kept).out
         like = (type(X), {"index": X.index, "columns": X.columns}) if hasattr(X, "iloc") else None
-        return MonitorResult(out.stats, out.alarm, out.cells, out.events, like)
+        if self.warmup_remaining == 0:
+            self._add_ongoing(out[3])
+        return MonitorResult(*out, like)
+
+    def fit(self, X: Any, y: object = None, *, times: Any = None, where: Any = None) -> Self:
+        """Forget everything, then learn rows that are known to be good. It does not freeze.
+
+        The threshold comes from scoring each quarter of them with a fit to the other three.
+        """
+        settings, rows = self._check_options(), Rows(X)
+        dtype, kept = self._admit(rows, reset=True), _mask(where, rows.n_rows)
+        self._check_angles(rows, reset=True)
+        seconds = np.zeros(rows.n_rows) + clock_of(_times_of(X, times), None, rows.n_rows)[0]
+        if (n_rows := rows.n_rows if kept is None else np.count_nonzero(kept)) < WARMUP_ROWS // 2:
+            raise InputError(f"fit() needs at least {WARMUP_ROWS // 2} rows; got {n_rows}.")
+        values = np.vstack([block for _, block in rows.blocks(dtype)])
+        self._begin(rows.n_features, dtype)
+        rows.record_names(self)
+        self._state, self._warmup, self.n_samples_seen_ = self._new_pipeline(), None, int(n_rows)
+        self._state.learner.trusted = True
+        self._state.start(values, seconds, settings, QUARTERS, kept)
+        self._state.leave_out(0)  # What comes next need not follow on from these rows.
+        return self
 
     def decompose(
-        self, X: Any, *, times: Any = None, labels: Any = None, follows: bool = True
+        self,
+        X: Any,
+        *,
+        times: Any = None,
+        labels: Any = None,
+        where: Any = None,
+        follows: bool = True,
     ) -> MonitorResult:
         """Judge the rows of X as a frozen monitor would, and change nothing.
 
         With `follows=False` they are a stretch of their own, counted from row 0, and not the
         stream's next rows. During warm-up the answer comes from a fit of the rows held so far.
         """
-        judge = self._usable()._shallow_copy().freeze()
-        judge._state = judge._state.branch(follows=follows)
-        judge._events = copy.deepcopy(judge._events)
-        if not follows:
-            judge.position_, judge._events.open = 0, {}
-        return judge.track(X, times=times, labels=labels)
+        judge = self._usable()._shallow_copy()
+        judge._state = judge._pipeline().branch(follows=follows)
+        judge._frozen = judge._warned = True
+        return judge.track(X, times=times, labels=labels, where=where)
+
+    def freeze(self) -> Self:
+        """Learn the rows so far, and then no more. Rows are still judged."""
+        if self.warmup_remaining == 0 and self._pipeline().fitted < self._state.n_learnt:
+            self._state.refit()
+        return super().freeze()
 
     def set_params(self, **options: Any) -> Self:
-        """Change options. Only a new `n_components` makes the monitor fit itself again."""
-        changed = self.get_params() | options
-        if changed.keys() != self.get_params().keys() or (
-            changed["n_components"] != self.n_components
-        ):
+        """Change options. Only new `n_components` or `angles` make the monitor fit itself again."""
+        present = self.get_params()
+        changed = {
+            name for name in options if name not in present or options[name] != present[name]
+        }
+        if changed - {"false_alarm_rate", "accept_after"}:
             return super().set_params(**options)
-        vars(self).update(type(self)(**changed).get_params())
+        vars(self).update(type(self)(**present | options).get_params())
         return self
 
-    def _is_ready(self) -> bool:
-        return self.warmup_remaining == 0
+    @property
+    def position_(self) -> int:
+        return self._state.position if self.warmup_remaining == 0 else self.n_samples_seen_
 
-    def _check_options(self) -> None:
-        options = (self.false_alarm_rate, self.accept_after, self.n_components)
-        if options == self._checked:
-            return
-        check_number("false_alarm_rate", self.false_alarm_rate, 0, 0.25, "(]")
-        check_count("accept_after", self.accept_after, 10)
-        if self.n_components is not None:
-            check_count("n_components", self.n_components)
-        self._checked = options
+    @property
+    def baseline_outdated_(self) -> bool:
+        judging = self._frozen and self.warmup_remaining == 0
+        return judging and bool(self._state.policy.state[0]["alarm_share"] > OUTDATED_SHARE)
+
+    def _is_plain(self, X: Any, ndim: int) -> bool:
+        """Whether the input can skip the general checks, which cost more than a few rows do."""
+        return (
+            type(X) is np.ndarray
+            and self._warmup is None
+            and self._dtype is not None
+            and X.ndim == ndim
+            and X.shape[-1] == self.n_features_in_
+            and X.dtype.char in "df"
+        )
+
+    def _judge_plain(self, X: Array, seconds: Any, label: Callable[[int], str]) -> Output:
+        settings, pipeline, (n_rows, n) = self._check_options(), self._pipeline(), X.shape
+        stats, cells = np.empty((n_rows, N_STATS)), np.empty((N_CELL_RESULTS, n_rows, n))
+        stats[:, SECONDS], first, is_double = seconds, pipeline.position, X.dtype is self._dtype
+        out: Output = stats, np.empty(n_rows, np.bool_), cells, []
+        rows = X if is_double and X.flags.carray else X.astype(np.float64, "C")
+        pipeline.advance(rows, settings, lambda row: label(row - first), out)
+        self.n_samples_seen_ += n_rows * settings.learning
+        if pipeline.in_episode or pipeline.log.outages:
+            self._add_ongoing(out[3])
+        return out if is_double else (stats, out[1], cells.astype(X.dtype.char), out[3])
+
+    def _add_ongoing(self, events: list[Event]) -> None:
+        if self._frozen and not self._warned and self.baseline_outdated_:
+            self._warned = True
+            _log.warning(
+                "The frozen baseline may be out of date: nearly every recent row is an alarm."
+            )
+        events += self._state.log.ongoing(self._state.policy)
+
+    def _check_options(self) -> Settings:
+        options = (self.false_alarm_rate, self.accept_after, self.n_components, self._frozen)
+        if options != self._checked:
+            check_number("false_alarm_rate", self.false_alarm_rate, 0, 0.25, "(]")
+            check_count("accept_after", self.accept_after, 10)
+            if self.n_components is not None:
+                check_count("n_components", self.n_components)
+            # Counters must not overflow if a caller means "never" by a huge number.
+            patience = min(int(self.accept_after), 1 << 50)
+            self._settings = Settings(float(self.false_alarm_rate), patience, not self._frozen)
+            self._checked = options
+        return self._settings
+
+    def _check_angles(self, rows: Rows, *, reset: bool = False) -> None:
+        if reset or self._dtype is None:
+            self._angle_columns(rows.n_features, rows.names)
+
+    def _angle_columns(self, n: int, names: list[str] | None) -> list[int]:
+        known = {j: j for j in range(n)} | {name: j for j, name in enumerate(names or [])}
+        angles = [self.angles] if isinstance(self.angles, str | int) else self.angles
+        if unknown := [angle for angle in angles if angle not in known]:
+            raise InputError(f"angles has {unknown[0]!r}, which is none of the {n} columns.")
+        return sorted({known[angle] for angle in angles})
 
     def _check_stream(self, n_features: int, dtype: np.dtype) -> None:
         if (self.n_components or 0) >= n_features:
@@ -199,98 +311,80 @@ class Monitor(StreamModel[_Output]):
     def _warmup_rows(self, n_features: int) -> int:
         return WARMUP_ROWS
 
-    def _new_output(self, n_rows: int, n_features: int, dtype: np.dtype, **context: Any) -> _Output:
+    def _new_output(self, n_rows: int, n_features: int, dtype: np.dtype, **context: Any) -> _Call:
         cells = np.empty((N_CELL_RESULTS, n_rows, n_features), context.get("cell_type", dtype))
         stats, alarm = np.empty((n_rows, N_STATS)), np.zeros(n_rows, np.bool_)
-        return _Output(stats, alarm, cells, [], context.get("time_of", lambda _: ""))
+        stats[:, SECONDS] = context.get("seconds", np.nan)
+        return _Call((stats, alarm, cells, []), context.get("label", str), context.get("where"))
 
-    def _policy(self, learning: bool) -> tuple[float, int, bool]:
-        # Counters must not overflow if a caller means "never" by a huge number.
-        return float(self.false_alarm_rate), min(int(self.accept_after), 1 << 50), learning
-
-    def _hold(self, X: Array, output: _Output) -> None:
+    def _hold(self, X: Array, output: _Call) -> None:
         """Warm-up rows get no score, and are filled forward."""
         assert self._warmup is not None
-        first = self.n_samples_seen_
-        so_far = _finite(self._warmup[: first + len(X)])
-        reading = np.where(np.isnan(so_far), 0, np.arange(len(so_far))[:, None])
-        last_reading = np.maximum.accumulate(reading, axis=0)[first:]
-        output.stats[:] = output.cells[:] = np.nan
-        output.cells[FILLED:] = np.take_along_axis(so_far, last_reading, 0)
-        self.position_ = first + len(X)
+        first, (stats, _, cells, _) = self.n_samples_seen_, output.out
+        held = self._warmup[first : first + len(X)]
+        held[np.abs(X) > LARGEST_READING] = np.nan
+        stats[:] = cells[:] = np.nan
+        so_far = self._warmup[: first + len(X)]
+        cells[FILLED:] = np.take_along_axis(so_far, last_reading(so_far)[first:], 0)
+        if output.where is not None:
+            held[~output.where], cells[FILLED:, ~output.where] = np.nan, X[~output.where]
 
-    def _end_warmup(self, rows: Array) -> None:
-        super()._end_warmup(_finite(rows))
-        self._events = EventLog(names_of(self))
+    def _new_pipeline(self) -> Pipeline:
+        n, names = self.n_features_in_, names_of(self)
+        return Pipeline(n, self.n_components, self._angle_columns(n, names), names)
 
-    def _advance(self, X: Array, output: _Output, learn: bool) -> None:
-        direct = output.cells.dtype == np.float64
-        cells = output.cells if direct else np.empty(output.cells.shape)
-        output.alarm[:] = self._step(X, output.time_of, output.stats, cells, output.events)
-        if not direct:
-            output.cells[:] = cells
+    def _start(self, rows: Array) -> Pipeline:
+        pipeline = self._new_pipeline()
+        pipeline.start(rows, np.full(len(rows), np.nan), self._check_options(), _WARMUP_HELD_OUT)
+        return pipeline
+
+    def _pipeline(self) -> Pipeline:
+        """The state. One that was rebuilt from a summary is fitted only now, which loads faster."""
+        pipeline = self._state
+        if pipeline.learner.scorer is None:
+            pipeline.settle(pipeline.learner.memory, self.false_alarm_rate, QUARTERS)
+        return pipeline
+
+    def _advance(self, X: Array, output: _Call, learn: bool) -> None:
+        pipeline, settings, (stats, alarm, cells, events) = (
+            self._pipeline(),
+            self._check_options(),
+            output.out,
+        )
+        offset, where = output.first - pipeline.position, output.where
+        exact = cells if cells.dtype == np.float64 else np.empty(cells.shape)
+        cuts = [] if where is None else (np.flatnonzero(where[1:] != where[:-1]) + 1).tolist()
+        for low, high in pairwise([0, *cuts, len(X)]):
+            part = stats[low:high], alarm[low:high], exact[:, low:high], events
+            if where is None or where[low]:
+                pipeline.advance(
+                    X[low:high], settings, lambda row: output.label(row + offset), part
+                )
+            else:
+                pipeline.leave_out(high - low)
+                stats[low:high] = exact[:, low:high] = np.nan
+                stats[low:high, SCORE] = exact[BLAME, low:high] = 0
+                exact[FILLED:, low:high] = X[low:high]
+        if exact is not cells:
+            cells[:] = exact
 
     def _summary(self) -> dict[str, Any]:
-        events = {"position": self.position_, "open_events": self._events.summary()}
-        return summarize(self._state) | events
+        return _summary.summarize(self._state)
 
     def _rebuild(self, summary: dict[str, Any]) -> None:
-        rows = lesson(summary)
-        self._end_warmup(rows[:WARMUP_ROWS])
-        rest = self._new_output(len(rows) - WARMUP_ROWS, rows.shape[1], rows.dtype)
-        self._state.step(rows[WARMUP_ROWS:], self._policy(True), rest.stats, rest.cells)
-        restore_habits(self._state, summary)
-        self.position_ = int(summary["position"])
-        self._events.reopen(summary["open_events"])
-
-    def _start(self, rows: Array) -> Stages:
-        n = self.n_features_in_
-        narrow = n <= WIDEST_NARROW and self.n_components is None
-        stages = NarrowStages(n) if narrow else WideStages(n, self.n_components)
-        policy, usable = self._policy(True), np.empty_like(rows)
-        screen(stages.repeats, rows, policy[1], True, usable, np.empty(rows.shape, np.bool_))
-        stages.start(without_wild_cells(usable), policy)
-        return stages
-
-    def _step(
-        self, X: Array, time_of: TimeOf, stats: Array, cells: Array, ended: list[Event]
-    ) -> Array:
-        """Fill `stats` and `cells` for rows past the warm-up, and return their alarms."""
-        stages, policy = self._state, self._policy(not self._frozen)
-        usable, stuck = np.empty(X.shape), np.empty(X.shape, np.bool_)
-        n_dropped = screen(stages.repeats, X, policy[1], policy[2], usable, stuck)
-        stages.step(usable, policy, stats, cells)
-        blame, expected = cells[BLAME], cells[EXPECTED]
-        np.subtract(X, expected, out=cells[RESIDUAL])
-        if n_dropped:
-            infinite = np.abs(X) > LARGEST_READING
-            blame[infinite], stats[infinite.any(axis=1), SCORE] = _INFINITE_BLAME, _INFINITE_SCORE
-        alarm: Array = stats[:, SCORE] > stats[:, THRESHOLD]
-        block = Judged(self.position_, time_of, X, stats, blame, expected)
-        ended += self._events.add(block, alarm)
-        if n_dropped:
-            foremost = np.maximum(blame.max(axis=1, keepdims=True) + 1, _STUCK_BLAME)
-            np.copyto(blame, foremost, where=stuck)
-            np.copyto(cells[FILLED:], X, where=stuck)
-            for column in np.flatnonzero(stuck.any(axis=0)).tolist():
-                ended += self._events.add(block, stuck[:, column], column)
-            alarm |= stuck.any(axis=1)
-        self.position_ += len(X)
-        return alarm
+        self._state = self._new_pipeline()
+        _summary.restore(self._state, summary, self.n_samples_seen_)
 
 
-def _labeller(X: Any, times: Any, n_rows: int) -> TimeOf:
-    if times is None and hasattr(X, "iloc"):
-        times = X.index
-    if times is None:
-        return lambda _: ""
-    if not callable(times) and len(times) != n_rows:
-        raise InputError(f"times has {len(times)} entries; expected one for each of {n_rows} rows.")
-    label: Callable[[int], object] = (
-        times if callable(times) else getattr(times, "iloc", times).__getitem__
-    )
-    return lambda row: str(label(row))
+def _times_of(X: Any, times: Any) -> Any:
+    return X.index if times is None and hasattr(X, "iloc") else times
 
 
-def _finite(rows: Array) -> Array:
-    return np.where(np.abs(rows) <= LARGEST_READING, rows, np.nan)
+def _mask(where: Any, n_rows: int) -> Array | None:
+    mask = None if where is None else np.asarray(where)
+    if mask is not None and (mask.dtype != np.bool_ or mask.shape != (n_rows,)):
+        raise InputError(
+            f"where must hold True or False for each of {n_rows} rows; "
+            f"got {mask.dtype} of shape {mask.shape}."
+        )
+    return mask

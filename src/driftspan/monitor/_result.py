@@ -1,13 +1,20 @@
 """What a monitor says about the rows that it was given."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.monitor._detector import DISTANCE_IN, DISTANCE_OFF, SCORE, THRESHOLD
-from driftspan.monitor._events import Event
 
+if TYPE_CHECKING:
+    from driftspan.monitor._events import Event
+
+# Columns of the per-row statistics: the results; the row's time, the steps that the clock skipped
+# before it and whether those are too many; the scorer's evidence; the open event's first row.
+SCORE, THRESHOLD, DISTANCE_OFF, DISTANCE_IN = range(4)
+SECONDS, SKIPPED, LATE, BROAD, JUMP, LEVEL, AVERAGE, EVENT_START = range(4, 12)
+N_STATS = 12
+# Planes of the per-cell results.
 BLAME, EXPECTED, RESIDUAL, FILLED, CLEANED = range(5)
 N_CELL_RESULTS = 5
 
@@ -29,7 +36,7 @@ class MonitorResult:
     __slots__ = ("_cells", "_like", "_stats", "alarm", "events")
 
     def __init__(
-        self, stats: Array, alarm: Any, cells: Array, events: list[Event], like: Any = None
+        self, stats: Array, alarm: Any, cells: Array, events: "list[Event]", like: Any = None
     ) -> None:
         self._stats, self.alarm, self._cells, self.events = stats, alarm, cells, events
         self._like = like

@@ -1,61 +1,74 @@
-"""What a monitor has learnt, in the data's units, and the way back."""
+"""What a monitor has learnt, in the data's units, and the way back. docs/state.md describes it."""
 
 from typing import Any
 
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.monitor._detector import _FAULTY, WARMUP_ROWS
-from driftspan.monitor._stages import Stages, WideStages
+from driftspan.monitor._memory import STRETCH
+from driftspan.monitor._pipeline import Pipeline
+from driftspan.monitor._screen import Habits
 
-_HABITS = ("last_reading", "run_length", "longest_run", "n_changes")
-SUMMARY_SHAPES = dict.fromkeys((*_HABITS, "mean", "noise_scale"), "n_features") | {
+SHAPES = dict.fromkeys((*Habits._fields, "mean", "noise_scale"), "n_features") | {
     "rows": "n_rows n_features",
     "row_positions": "n_rows",
+    "row_seconds": "n_rows",
     "row_is_normal": "n_rows",
     "loadings": "rank n_features",
 }
-_MOST_DRAWN = 1000
+_MOST_DRAWN = 1024
 
 
-def summarize(stages: Stages) -> dict[str, Any]:
-    """All of the summary but the position and the open events."""
-    detector = stages.detector
-    end, length = int(detector.clock["rows"][0]), len(detector.queue_kind)
-    positions = np.arange(max(end - length, 0), end)
-    if isinstance(stages, WideStages):
-        axes, variances = stages.tracker.principal_axes()
-        model, positions = detector.models[0], positions[:0]
-        mean = stages.tracker.mean_ + np.nan_to_num(model.mean)
-        loadings = np.sqrt(variances)[:, None] * axes
-        noise = np.sqrt(model.scatter[:, 0] / np.maximum(model.weight, 1))
-    else:
-        model = detector.models[0]
-        spread = np.sqrt(np.maximum(np.diag(model.scatter), 1e-300))
-        variances, axes = np.linalg.eigh(model.scatter / spread / spread[:, None])
-        loadings = np.sqrt(np.maximum(variances, 0))[:, None] * axes.T
-        loadings *= spread / np.sqrt(np.maximum(model.weight, 1))
-        mean, noise = model.mean, np.zeros(len(spread))
-    return dict(zip(_HABITS, stages.repeats, strict=True)) | {
-        "rows": detector.queue[0, positions % length],
-        "row_positions": positions,
-        "row_is_normal": detector.queue_kind[positions % length] != _FAULTY,
-        "mean": mean,
-        "loadings": loadings,
-        "noise_scale": noise,
-        "n_forgotten": end - len(positions),
+def summarize(pipeline: Pipeline) -> dict[str, Any]:
+    learner, memory = pipeline.learner, pipeline.learner.memory
+    order = memory.in_order()
+    return Habits(*pipeline.habits)._asdict() | {
+        "position": pipeline.position,
+        "rows": np.where(memory.missing[order], np.nan, memory.rows[order]),
+        "row_positions": memory.stamps[order, 0].astype(np.int64),
+        "row_seconds": memory.stamps[order, 1],
+        "row_is_normal": memory.normal[order, 0],
+        "angle_columns": learner.angles.tolist(),
+        "changes": learner.changes,
+        "open_events": pipeline.log.summary(pipeline.policy),
     }
 
 
-def lesson(summary: dict[str, Any]) -> Array:
-    """Rows to learn again: draws that stand for the forgotten ones, then the remembered ones."""
-    rows, loadings = summary["rows"][summary["row_is_normal"]], summary["loadings"]
-    n_drawn = max(min(summary["n_forgotten"], _MOST_DRAWN), WARMUP_ROWS - len(rows))
-    rng = np.random.default_rng(0)
-    drawn = summary["mean"] + rng.standard_normal((n_drawn, len(loadings))) @ loadings
-    return np.vstack([drawn + rng.standard_normal(drawn.shape) * summary["noise_scale"], rows])
+def restore(pipeline: Pipeline, summary: dict[str, Any], n_learnt: int) -> None:
+    """Give a new pipeline all but its fit, which waits until it is needed."""
+    habits, learner = Habits(*pipeline.habits), pipeline.learner
+    for name in Habits._fields:
+        getattr(habits, name)[:] = summary.get(name, getattr(habits, name))
+    habits.n_readings[:] = np.maximum(habits.n_readings, habits.n_changes)
+    rows, positions, normal = summary["rows"], summary["row_positions"], summary["row_is_normal"]
+    stamps = np.c_[positions, summary.get("row_seconds", np.full(len(rows), np.nan))]
+    if n_drawn := min(summary.get("n_forgotten", 0), _MOST_DRAWN) // STRETCH * STRETCH:
+        drawn = _draw(summary, rows[normal], n_drawn // STRETCH)
+        # Stretches of their own, before the first row that is held.
+        before = np.arange(-n_drawn, 0) + np.arange(-n_drawn, 0) // STRETCH * STRETCH
+        stamps = np.r_[np.c_[positions[0] + before, np.full(n_drawn, np.nan)], stamps]
+        rows, normal = np.r_[drawn, rows], np.r_[np.ones(n_drawn, np.bool_), normal]
+    learner.memory.keep(rows, np.isnan(rows), stamps, normal)
+    learner.angles = np.union1d(learner.angles, summary.get("angle_columns", [])).astype(np.intp)
+    learner.changes = summary.get("changes", [])
+    pipeline.position, pipeline.n_learnt = int(summary["position"]), n_learnt
+    pipeline.log.reopen(pipeline.policy, summary["open_events"])
+    if pipeline.log.kind:
+        pipeline.in_episode = True
+        learner.memory.mark(pipeline.policy.state[0]["start"], pipeline.position, normal=False)
 
 
-def restore_habits(stages: Stages, summary: dict[str, Any]) -> None:
-    for name, habit in zip(_HABITS, stages.repeats, strict=True):
-        habit[:] = summary[name]
+def _draw(summary: dict[str, Any], rows: Array, n_stretches: int) -> Array:
+    """Stand-ins for forgotten rows: they have those rows' moments, and move as these rows do."""
+    loadings, noise, rng = summary["loadings"], summary["noise_scale"], np.random.default_rng(0)
+    spread = np.sqrt((loadings**2).sum(axis=0) + noise**2) + 1e-300
+    steps = np.nan_to_num(np.diff(rows, axis=0) / spread) @ np.linalg.pinv(loadings / spread, 1e-6)
+    # Along each axis, an autoregression of unit variance has steps of variance 2 (1 - ρ).
+    variances, axes = np.linalg.eigh(steps.T @ steps / max(len(steps), 1))
+    rho = np.clip(1 - variances / 2, 0, 1)
+    draws = rng.standard_normal((n_stretches, STRETCH, len(loadings)))
+    for t in range(1, STRETCH):
+        draws[:, t] = rho * draws[:, t - 1] + np.sqrt(1 - rho**2) * draws[:, t]
+    drawn: Array = summary["mean"] + np.vstack(list(draws)) @ axes.T @ loadings
+    drawn += noise * rng.standard_normal(drawn.shape)
+    return drawn

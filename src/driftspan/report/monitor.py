@@ -43,7 +43,8 @@ def fill_monitor_report(
     numbered = {
         numbers[key]: close_up
         for close_up in close_ups
-        if (key := (close_up["event"]["start"], close_up["event"]["severity"])) in numbers
+        if close_up["event"]["severity"] > 0
+        and (key := (close_up["event"]["start"], close_up["event"]["severity"])) in numbers
     }
     page.facts(
         {
@@ -58,8 +59,8 @@ def fill_monitor_report(
     page.heading(
         "Score",
         f"Higher is more unusual. The threshold is set so that "
-        f"{100 * summary['false_alarm_rate']:g}% of ordinary rows pass it, so expect small events "
-        "by chance. The numbers mark the most severe events.",
+        f"{100 * summary['false_alarm_rate']:g}% of ordinary rows pass it, so expect lone alarms "
+        "by chance; an event needs more. The numbers mark the most severe events.",
     )
     with page.plot("Score, threshold and alarms over time", height=3.2) as axes:
         plot_scores(axes, plots.score, plots.threshold, plots.alarm)
@@ -78,11 +79,13 @@ def fill_monitor_report(
         rows = [_event_row(number, event) for number, event in enumerate(top, 1)]
         columns = [name for name in rows[0] if any(row[name] != "" for row in rows)]
         page.table(columns, [[row[name] for name in columns] for row in rows])
+    if numbered:
         page.heading(
             "Close-ups", "What each sensor read, and what the others implied it should read."
         )
         for number, close_up in numbered.items():
             _add_close_up(page, number, close_up)
+    if top and summary["alarms"]:
         page.heading("Blame", "How far each sensor was from expected during alarms, in deviations.")
         height = 1.1 + 0.17 * min(len(sensors), _HEAT_MAP_SENSORS)
         with page.plot("Blame for each sensor over time", height=height) as axes:
