@@ -1,10 +1,13 @@
 """Commands and tables."""
 
 import os
+import shutil
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,7 +44,9 @@ def run(data: Path | None) -> Iterator[Table]:
         yield _against_pandas(folder)
         yield _memory(folder)
         yield _reading(folder, data)
+        yield _long_tables(folder)
         yield _pipe()
+        yield _fleet(folder)
 
 
 def sensor_frame(rows: int, sensors: int) -> pl.DataFrame:
@@ -121,16 +126,19 @@ def _reading(folder: Path, data: Path | None) -> Table:
     table = Table(
         "Reading tables",
         "Median of three readings in one process, each library with its default threads. "
-        "driftspan works out the format; pandas is told it.",
+        "driftspan works out the format and reads the times; pandas is told the format, and "
+        "leaves the times as text.",
         ["Table", "driftspan (s)", "pandas (s)", "Speed-up"],
     )
     frame, european = sensor_frame(100_000, 38), {"sep": ";", "decimal": ","}
     frame.write_csv(folder / "plain.csv")
     frame.write_csv(folder / "european.csv", separator=";", decimal_comma=True)
+    sensor_frame(500_000, 4).write_csv(folder / "narrow.csv")
     frame[:30_000].write_ndjson(folder / "lines.jsonl")
     cases = [
         ("100,000 × 38 CSV", folder / "plain.csv", pd.read_csv, {}),
         ("the same with decimal commas", folder / "european.csv", pd.read_csv, european),
+        ("500,000 × 4 CSV", folder / "narrow.csv", pd.read_csv, {}),
         ("30,000 × 38 JSON Lines", folder / "lines.jsonl", pd.read_json, {"lines": True}),
     ]
     if data:
@@ -147,6 +155,50 @@ def _read(path: Path) -> int:
     table = TableFile(path)
     table.open()
     return sum(map(len, table.blocks()))
+
+
+def _long_tables(folder: Path) -> Table:
+    table = Table(
+        "One reading to a row",
+        "`driftspan track --no-report` on a CSV file of 40 tags, one thread.",
+        ["Sorted by", "1,000,000 readings (s)", "Peak (MB)", "10,000,000 (s)", "Peak (MB)"],
+    )
+    path = folder / "readings.csv"
+    for order in ("time", "tag"):
+        figures = []
+        for rows in (25_000, 250_000):
+            readings = sensor_frame(rows, 40).unpivot(index="time", variable_name="tag")
+            (readings.sort("time") if order == "time" else readings).write_csv(path)
+            figures += _track(path, "--no-report")
+        table.add(order, *figures)
+    path.unlink()
+    return table
+
+
+def _fleet(folder: Path) -> Table:
+    table = Table(
+        "A fleet on a pipe",
+        "`--by device --state` on 10,000 devices of 4 sensors that take turns, one thread. The "
+        "rate includes start-up and, with 150 rows each, every model's warm-up fit. SIGTERM "
+        "comes after the last answer.",
+        ["Command", "Rows a device", "Rows per second", "Seconds to stop"],
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    for command, each in ("monitor", 20), ("monitor", 150), ("track", 20), ("track", 150):
+        n_rows, states = 10_000 * each, folder / f"{command}-{each}"
+        rows = sensor_frame(n_rows, 4).with_columns(device=np.arange(n_rows) % 10_000).write_csv()
+        arguments = [*DRIFTSPAN, command, "-", "--by", "device", "--state", states]
+        start, answers = time.perf_counter(), 0
+        with subprocess.Popen(arguments, bufsize=0, env=os.environ | ONE_THREAD, **pipes) as child:
+            threading.Thread(target=child.stdin.write, args=[rows.encode()], daemon=True).start()
+            while answers < n_rows and (lines := child.stdout.read(1 << 20)):
+                answers += lines.count(b"\n")
+            answered = time.perf_counter()
+            child.send_signal(signal.SIGTERM)
+            child.wait()
+        table.add(command, each, answers / (answered - start), time.perf_counter() - answered)
+        shutil.rmtree(states)
+    return table
 
 
 def _pipe() -> Table:

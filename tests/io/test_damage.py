@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 
 from driftspan.io.tables import _text
@@ -33,6 +34,11 @@ def test_a_damaged_line_costs_one_row(read, form, pipe, row, spoil):
         read("\n".join(lines), pipe).block.values, np.delete(VALUES, row, 0)
     )
     assert (read.account.lines, read.account.first_lines["damaged"]) == (len(lines), [index + 1])
+
+
+def test_text_may_be_padded_with_zero_bytes(read):
+    block = read(FRAME.with_columns(site=pl.lit("north\0\0")).write_csv()).block
+    assert block.labels["site"].to_list() == ["north"] * 300
 
 
 def test_a_whole_row_after_zero_bytes_is_kept(read):

@@ -90,6 +90,9 @@ def _adapt(command: Callable[..., None]) -> Callable[..., None]:
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 say("Make room for the results. With --state, the same command then carries on.")
             raise typer.Exit(2) from None
+        except MemoryError:
+            say("Error: out of memory. Use fewer columns or pixels, or a larger machine.")
+            raise typer.Exit(2) from None
         except KeyboardInterrupt as stop:
             say("Stopped. With --state, the same command carries on.")
             raise typer.Exit(128 + getattr(stop, "number", signal.SIGINT)) from None

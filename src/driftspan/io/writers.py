@@ -31,6 +31,7 @@ _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?(?:[\d.,]*(?:[eE][+-]?\d+)?|inf)$"
 _JSON_LITERAL = r"true|false|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 _WIDE = 200
+_MOST_CELLS = 2_000_000
 _SHEET_ROWS = 1_048_576
 
 
@@ -78,6 +79,11 @@ class CellWriter:
         self, parts: Parts, stem: str, block: Block, cells: Array, *, in_words: bool = False
     ) -> None:
         """Add the rows of a block, with `cells` in place of its values."""
+        # A wide table's warm-up comes as one block, whose text would take far more memory.
+        if len(block) > (size := max(1, _MOST_CELLS // cells.shape[1])):
+            for rows in (slice(start, start + size) for start in range(0, len(block), size)):
+                self.write(parts, stem, block[rows], cells[rows], in_words=in_words)
+            return
         states = {name: known for name, known in self._layout.states.items() if in_words and known}
         name, form = stem + self.suffix, self._format
         if form.kind == "npy":

@@ -21,7 +21,7 @@ from driftspan.jobs.table import TableJob
 
 # Threads that wait for the disk together wait little longer than one.
 _FINISHING_THREADS = 16
-_MOST_CELLS = 30_000
+_MOST_CELLS = 30_000  # So that all their cells are spelt in one piece.
 
 
 def run_together(streams: Sequence[tuple[str, TableJob, Settings]]) -> list[Outcome]:

@@ -78,7 +78,7 @@ def _numeric_clock(name: str, values: Array) -> Clock:
     named = _roles.CLOCK_NAME.fullmatch(name) or _roles.MAYBE_CLOCK_NAME.fullmatch(name)
     word = (named and named["unit"]) or ""
     steps = np.abs(np.diff(values))
-    is_fine = len(steps) > 0 and 0 < np.median(steps) < 0.05
+    is_fine = len(steps) > 0 and np.median(steps) <= 1
     if _roles.is_day_number(values) and not word and (is_fine or "dat" in name.lower()):
         return Clock((name,), unit=DAY, origin=_SPREADSHEET_ORIGIN)
     return Clock((name,), has_dates=False, unit=_UNITS.get(word.lower(), SECOND))

@@ -160,7 +160,7 @@ def _find_roles(survey: Survey, stated: Roles) -> tuple[Roles, dict[str, Words]]
         roles[name] = None if is_state else _roles.role_of_words(words[name], live)
         if roles[name] is None and words[name].n_numbers and _roles.is_identifier_name(name):
             roles[name] = IDENTIFIER
-    typed = survey.labels(name for name in wordy if reader.format.kind == "parquet")
+    typed = survey.labels(name for name in wordy if roles[name] and reader.format.kind == "parquet")
     roles |= {name: TIME for name, column in typed.items() if column.dtype.is_temporal()}
     return roles | stated, words
 

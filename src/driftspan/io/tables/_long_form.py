@@ -38,6 +38,7 @@ _BAD_QUALITY = r"(?i)^\s*(?:bad|invalid|false|error|fail)"
 _OPC_GOOD, _OPC_UNCERTAIN = 192, 64
 # Rows that change their tag this often are interleaved series, and not a label on stretches.
 _INTERLEAVED = 0.3
+_MOST_TEXT_COLUMNS = 200
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ def find_long_form(
 ) -> LongForm | None:
     """`free` are the columns that no option speaks for, and `sensors` those of a wide reading."""
     reader, options = survey.reader, survey.reader.options
+    if len(words) > _MOST_TEXT_COLUMNS and not options.tags:
+        return None
     quality = next((name for name in free if _QUALITY_NAME.fullmatch(name)), None)
     free = [name for name in free if name != quality and not _REMARK_NAME.fullmatch(name)]
     is_free, is_sensor = set(free), set(sensors)

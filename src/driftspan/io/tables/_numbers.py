@@ -158,6 +158,7 @@ def find_marks(
     points = (matching(rf"[+−-]?[\d ]*\.\d+(?:[eE]\S+)?|{COMMA_GROUPS}") & telling).sum(axis=0)
     commas = (matching(rf"[+−-]?[\d\s]*,\d+(?:[eE]\S+)?|{POINT_GROUPS}") & telling).sum(axis=0)
     table = _mark_of(points.sum(), commas.sum(), minority=0.5) or NO_COMMAS
+    groups_by_points = table == "," and (matching(POINT_GROUPS) & telling).any()
     marks, doubts = {}, {}
     is_hundreds = matching(r"[+-]?[1-9]\d\d")
     may_group = separator != "," and table in (NO_COMMAS, ",")
@@ -171,7 +172,8 @@ def find_marks(
             sign, other = (",", ".") if "," in cell else (".", ",")
             hundreds = text.gather(np.flatnonzero(is_hundreds[:, j]) * width + j)
             # Whole numbers just under a thousand are the neighbours of 1.009, not of 1 and a bit.
-            if hundreds.n_unique() >= 3 and sign != table and (may_group or sign == ","):
+            is_grouped = hundreds.n_unique() >= 3 and (may_group or sign == ",")
+            if sign != table and (is_grouped or (sign == "." and groups_by_points)):
                 own = other
             elif (sign, table) in ((".", ","), (",", NO_COMMAS)):
                 doubts[columns[j]] = _doubt(name, cell, columns[j], head.lines[rows[0]])

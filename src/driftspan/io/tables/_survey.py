@@ -17,6 +17,7 @@ from driftspan.io.tables._types import MAX_COLUMNS, Cells, Columns, Reader
 _HEAD_CELLS = 20_000
 _FEWEST_HEAD_ROWS, _MOST_HEAD_ROWS = 12, 2000
 _TIME_SAMPLE = 30
+_MANY_COLUMNS = 200
 
 
 @dataclass
@@ -38,12 +39,14 @@ class Words:
         if len(self.counts) > MAX_COLUMNS:
             self.n_numbers += int(text.cast(pl.Float64, strict=False).is_finite().sum())
             return
-        for word, count in text.value_counts().iter_rows():
+        self.count(text.value_counts().iter_rows())
+
+    def count(self, counts: Iterable[tuple[str, int]]) -> None:
+        for word, count in counts:
             if word.lower() not in MISSING_WORDS:
                 self.counts[word] += count
-                self.n_numbers += count * (
-                    word[0] in "+-.0123456789" and kind_of(word) is Kind.NUMBER
-                )
+                if word[0] in "+-.0123456789" and kind_of(word) is Kind.NUMBER:
+                    self.n_numbers += count
 
 
 class Survey:
@@ -102,6 +105,9 @@ class Survey:
 
     def words(self, names: list[str]) -> dict[str, Words]:
         found = {name: Words() for name in names}
+        if len(names) > _MANY_COLUMNS:
+            self._count_words_at_once(found)
+            return found
         if self.live or not names:
             batches: Iterable[Columns] = [self.labels(names)]
         else:
@@ -110,6 +116,28 @@ class Survey:
             for name, column in labels.items():
                 found[name].add(column)
         return found
+
+    def _count_words_at_once(self, found: dict[str, Words]) -> None:
+        """Polars pays for each column, and a table with this much text has no tags to find."""
+        names = list(found)
+        batches = (
+            [self._first_rows(names, [], 1)]
+            if self.live
+            else self.reader.read(names, [], Account())
+        )
+        for cells in batches:
+            text = (
+                [] if cells.text is None else cells.text.str.strip_chars().fill_null("").to_list()
+            )
+            typed = (
+                [0] * len(names)
+                if cells.numbers is None
+                else np.isfinite(cells.numbers).sum(axis=0).tolist()
+            )
+            for j, words in enumerate(found.values()):
+                if len(words.counts) <= _MANY_COLUMNS:
+                    words.count(Counter(text[j :: len(names)]).items())
+                    words.n_numbers += typed[j]
 
     def _parse(self, cells: Cells, names: list[str]) -> tuple[Array, Array, Array]:
         values, odd = self._any_mark.parse(cells, names)

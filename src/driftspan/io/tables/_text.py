@@ -22,6 +22,8 @@ _GZIP_MAGIC = b"\x1f\x8b"
 # A table has too little text to tell code pages apart: among all of them, "°C" passes for Chinese.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _ZERO_BYTES = re.compile(b"\0+")
+# Exports of fixed width pad their text cells with zeros; anywhere else zeros are damage.
+_PADDING = re.compile(rb'(?<=[A-Za-z])\0(?=[,;\t|"\n])')
 
 
 class Chunk(NamedTuple):
@@ -113,7 +115,7 @@ class Text:
                 is_clean = is_utf8 and data.isascii() and b"\r" not in data
                 if not is_clean or decoder.getstate() not in ((b"", 0), (b"", 2)):
                     data = decoder.decode(data).encode(errors="replace")
-                yield _ZERO_BYTES.sub(b"\0", data) if b"\0" in data else data
+                yield _PADDING.sub(b"", _ZERO_BYTES.sub(b"\0", data)) if b"\0" in data else data
                 data = read(CHUNK_BYTES)
             yield decoder.decode(b"", final=True).encode(errors="replace")
 
