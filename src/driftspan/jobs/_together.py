@@ -71,8 +71,12 @@ def _write_together(jobs: list[TableJob]) -> None:
         owners, blocks, numbers, answers = zip(*entries, strict=True)
         block, form = Block.concatenate(blocks), owners[0].layout.format
         texts = (column for column in block.labels.values() if column.dtype == pl.String)
-        has_a_line_a_row = not any(text.str.contains("\n").any() for text in texts)
-        if has_a_line_a_row and form.kind in ("delimited", "jsonl") and not form.compressed:
+        can_share = (
+            len(entries) > 1
+            and not owners[0].layout.is_long
+            and not any(text.str.contains("\n").any() for text in texts)
+        )
+        if can_share and form.kind in ("delimited", "jsonl") and not form.compressed:
             dealer = _Dealer([owner.parts for owner in owners], list(map(len, blocks)))
             owners[0].write(dealer, block, np.concatenate(numbers), Answers.concatenate(answers))
         else:
