@@ -87,7 +87,7 @@ def test_the_same_values_or_a_named_doubt(read, monkeypatch, batch):
     for seed in range(40 * batch, 40 * batch + 40):
         rng = np.random.default_rng(seed)
         data, suits_pipe, values, n_lines = write(rng)
-        monkeypatch.setattr(_text, "CHUNK_BYTES", int(rng.choice([4000, 1 << 20])))
+        monkeypatch.setattr(_text, "CHUNK_BYTES", int(rng.choice([400, 4000, 1 << 20])))
         monkeypatch.setattr(_file, "SMALL_FILE_BYTES", seed % 2 << 20)
         try:
             layout, block = read(data, suits_pipe and rng.random() < 0.4)

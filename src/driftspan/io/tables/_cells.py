@@ -107,5 +107,7 @@ def as_text(column: pl.Series) -> pl.Series:
 
 def tidy(column: pl.Series) -> pl.Series:
     """Strip a column of text, and make its empty cells null."""
+    if len(column) == 1:  # A pipe's single row, for which Polars' fixed costs would dominate.
+        return pl.Series([(column[0] or "").strip() or None], dtype=pl.String)
     stripped = column.alias("").str.strip_chars()
     return stripped.set(is_empty, None) if (is_empty := stripped == "").any() else stripped

@@ -22,6 +22,7 @@ _BETWEEN = "\0"
 """Stands between the cells of a record, since no cell can hold it."""
 _MOST_LINES_IN_CELL = 100
 _LONGEST_TIME = 64
+_FEW_LINES = 8
 _MOST_THREADS = 4
 # Polars' own reader pays for each column, and repays it only on enough rows.
 _FEWEST_ROWS_PER_COLUMN = 2
@@ -104,9 +105,41 @@ class DelimitedReader(Reader):
         self, chunk: Chunk, account: Account, *, is_last: bool
     ) -> tuple[pl.Series, Array, bytes]:
         """Return all cells row by row, the rows' lines, and lines that wait for the next chunk."""
-        separator, width, first = self.dialect.separator, len(self.names), chunk.first
-        text = chunk.data.decode()
-        records = lines = pl.Series([text[:-1]]).str.split("\n").explode(empty_as_null=False)
+        lines, first = chunk.lines(), chunk.first
+        rows, is_plain = None, np.zeros(len(lines), np.bool_)
+        if len(lines) > _FEW_LINES:
+            rows, is_plain = self._split_plain_lines(lines, b'"' in chunk.data)
+        others: dict[int, list[str]] = {}
+        done, end = 0, len(lines)
+        for index in np.flatnonzero(~is_plain).tolist():
+            if index < done:
+                continue
+            cells, length = self._record(lines, index, is_last)
+            if not length:
+                end = index
+                break
+            done = index + length
+            is_plain[index:done] = False
+            account.skip(CONTINUED, range(first + index + 1, first + done))
+            if row := self._checked(cells, lines[index], first + index, account):
+                others[index] = row
+        is_plain[end:] = False
+        places = np.concatenate([np.flatnonzero(is_plain), np.fromiter(others, np.int64)])
+        flat = pl.Series([cell for row in others.values() for cell in row], dtype=pl.String)
+        if rows is not None:
+            plain = (rows if is_plain.all() else rows.filter(is_plain)).explode(empty_as_null=False)
+            width = len(self.names)
+            order = (
+                (width * np.argsort(places)[:, None] + np.arange(width)).ravel() if others else None
+            )
+            flat = plain if order is None else pl.concat([plain, flat]).gather(order)
+        account.lines = first - 1 + end
+        return flat, first + np.sort(places), "".join(f"{line}\n" for line in lines[end:]).encode()
+
+    def _split_plain_lines(self, texts: list[str], has_quotes: bool) -> tuple[pl.Series, Array]:
+        """Split all lines at once, and say for which of them `_record` would do just the same."""
+        separator = self.dialect.separator
+        records = lines = pl.Series(texts, dtype=pl.String)
         is_odd = lines.str.contains(self._blank_or_marked) | (
             lines == (self.dialect.header_text or "")
         )
@@ -114,37 +147,11 @@ class DelimitedReader(Reader):
             gap = r"[ \t]{2,}|\t" if separator == ALIGNED else r"[ \t]+"
             records = lines.str.strip_chars().str.replace_all(gap, _BETWEEN)
             is_odd, separator = is_odd | lines.str.contains('"', literal=True), _BETWEEN
-        elif '"' in text:
+        elif has_quotes:
             is_odd = is_odd | ~lines.str.contains(self._simply_quoted)
             records = lines.str.replace_all('"', "", literal=True)
         rows = records.str.split(separator)
-        odd = np.flatnonzero((is_odd.fill_null(False) | (rows.list.len() != width)).to_numpy())
-        is_row, end = np.ones(len(lines), np.bool_), len(lines)
-        if len(odd):
-            every, mended, done = lines.to_list(), {}, 0
-            for index in odd.tolist():
-                if index < done:
-                    continue
-                cells, length = self._record(every, index, is_last)
-                if not length:
-                    end = index
-                    break
-                done = index + length
-                is_row[index:done] = False
-                account.skip(CONTINUED, range(first + index + 1, first + done))
-                if row := self._checked(cells, every[index], first + index, account):
-                    mended[index], is_row[index] = _BETWEEN.join(row), True
-            is_row[end:] = False
-            order, is_plain = np.flatnonzero(is_row), is_row.copy()
-            is_plain[list(mended)] = False
-            others = pl.Series(list(mended.values()), dtype=pl.String).str.split(_BETWEEN)
-            places = np.concatenate([np.flatnonzero(is_plain), np.fromiter(mended, np.int64)])
-            rows = pl.concat([rows.filter(is_plain), others]).gather(np.argsort(places))
-        else:
-            order = np.arange(end)
-        account.lines = first - 1 + end
-        waiting = "".join(f"{line}\n" for line in lines[end:]).encode()
-        return rows.explode(empty_as_null=False), first + order, waiting
+        return rows, ~is_odd.to_numpy() & (rows.list.len().to_numpy() == len(self.names))
 
     def _record(self, lines: list[str], index: int, is_last: bool) -> tuple[list[str], int]:
         """Return the cells that start in a line, and their number of lines; 0 if more must come.

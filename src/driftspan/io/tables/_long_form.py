@@ -26,7 +26,9 @@ _PLACE_NAME = re.compile(
     re.I,
 )
 _VALUE_NAME = re.compile(
-    r"_?(?:(?:tag|var|num|numeric|raw|sensor)[ _]?)?(?:value|val|wert|valeur|valor)", re.I
+    r"_?(?:(?:tag|var|num|numeric|float|double|real|raw|sensor)[ _]?)?"
+    r"(?:value|val|wert|valeur|valor)",
+    re.I,
 )
 _MAYBE_VALUE_NAME = re.compile(r"state|reading|measurement|result|payload|data|v|y", re.I)
 _QUALITY_NAME = re.compile(

@@ -82,6 +82,8 @@ class Numbers:
         quick = text.str.replace(",", ".", literal=True) if has_commas else text
         cast = quick.cast(pl.Float64, strict=False)
         values = cast.to_numpy(writable=True)
+        if not (cast.null_count() or has_commas or NO_MARKS in marks):
+            return values.reshape(len(lines), len(marks)), np.empty(0, np.int64)
         is_odd = (cast.is_null() & (text != "")).fill_null(False).to_numpy(writable=True)
         if is_odd.sum() > len(lines) / 2:  # As after a space behind each separator.
             values = quick.str.strip_chars().cast(pl.Float64, strict=False).to_numpy(writable=True)

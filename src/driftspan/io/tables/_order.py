@@ -189,8 +189,11 @@ class TimeWatch:
         pauses = int(self._steps[usual + int(np.ceil(4 * np.log2(_PAUSE_STEPS))) :].sum())
         steps_back = self._order.backward * self._counts_steps_back
         longest = datetime.timedelta(milliseconds=self._longest // 1000)
+        repeats = "Rows with the time of the row before: {:,}."
+        if not self._order.has_fine_times:
+            repeats += " If they are of several devices or tags, see --by and --tag."
         for key, count, text in (
-            ("repeated_times", self._order.still, "Rows with the time of the row before: {:,}."),
+            ("repeated_times", self._order.still, repeats),
             ("pauses", pauses, f"Pauses in logging: {{:,}}; the longest lasts {longest}."),
             (
                 "steps_back_in_time",

@@ -23,7 +23,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _ZERO_BYTES = re.compile(b"\0+")
 # Exports of fixed width pad their text cells with zeros; anywhere else zeros are damage.
-_PADDING = re.compile(rb'(?<=[A-Za-z])\0(?=[,;\t|"\n])')
+_PADDING = re.compile(rb'(?<=[A-Za-z])\0+(?=[,;\t|"\n])')
 
 
 class Chunk(NamedTuple):
@@ -78,10 +78,9 @@ class Text:
                     f"{MAX_LINE_CHARACTERS:,} characters. Save very wide data as NPY."
                 )
             if end := piece.rfind(b"\n") + 1:
-                yield (
-                    chunk := Chunk(line, count_byte(piece, "\n"), partial + memoryview(piece)[:end])
-                )
-                line, partial = line + chunk.n_lines, b""
+                data, count = partial + memoryview(piece)[:end], count_byte(piece, "\n")
+                yield Chunk(line, count, _PADDING.sub(b"", data) if b"\0" in data else data)
+                line, partial = line + count, b""
             partial += piece[end:]
         if partial:
             yield Chunk(line, 1, partial + b"\n")
@@ -115,7 +114,7 @@ class Text:
                 is_clean = is_utf8 and data.isascii() and b"\r" not in data
                 if not is_clean or decoder.getstate() not in ((b"", 0), (b"", 2)):
                     data = decoder.decode(data).encode(errors="replace")
-                yield _PADDING.sub(b"", _ZERO_BYTES.sub(b"\0", data)) if b"\0" in data else data
+                yield _ZERO_BYTES.sub(b"\0", data) if b"\0" in data else data
                 data = read(CHUNK_BYTES)
             yield decoder.decode(b"", final=True).encode(errors="replace")
 

@@ -131,7 +131,7 @@ class Clock:
 
 
 def _as_ticks(column: pl.Series) -> Array:
-    return np.asarray(column.to_physical().fill_null(NAT).to_numpy())
+    return np.asarray(column.to_numpy().view(np.int64))
 
 
 def format_of(cell: str, order: str) -> str | None:
