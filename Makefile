@@ -21,6 +21,7 @@ lint: .venv/everything
 
 # These variables pin OpenBLAS to older instructions, which would slow the peers down.
 bench: .venv/everything
+	$(BIN)/pip install --quiet --no-deps robpy==0.0.6  # It asks for an old scikit-learn.
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:

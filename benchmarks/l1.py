@@ -1,6 +1,7 @@
 """L1 tracking and L1-PCA."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,16 @@ def run(data: Path | None) -> Iterator[Table]:
     found = [ds.L1PCA().fit(X).objective_ / brute_force_objective(X.T, 1) for X in cases]
     accuracy.add("`L1PCA()` optimal, of 100 Gaussian 10 × 4 cases", int(np.isclose(found, 1).sum()))
     yield accuracy
+
+    long = Table(
+        "L1PCA on long tables",
+        "Seconds for `L1PCA(5).fit` on 50 features, with 10% outlying rows.",
+        ["rows", "seconds"],
+    )
+    for n_rows in 10_000, 100_000:
+        X = make_stream(n_rows, 50, 5, outlier_rows=0.1, random_state=7).X
+        long.add(f"{n_rows:,}", *race(partial(ds.L1PCA(5).fit, X)))
+    yield long
 
 
 def _speeds(n_features: int, rank: int, window: int, outliers: float) -> list[float]:

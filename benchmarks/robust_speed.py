@@ -4,11 +4,13 @@ import io
 from collections.abc import Iterator
 from contextlib import redirect_stderr
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from hyperspy.learn import orpca
 from sklearn.decomposition import IncrementalPCA
+from threadpoolctl import threadpool_limits
 
 import driftspan as ds
 from benchmarks._harness import Table, peak_megabytes, race, seconds
@@ -19,11 +21,14 @@ SIZES = [
     (100, 4, 30000, (100, 500, 2000, 5000, 20000)),
     (1000, 10, 4000, (16, 32, 64, 128)),
     (20000, 5, 800, (8, 16, 32)),
+    (1000, 50, 10000, (64, 128, 256)),
 ]
 
 
 def run(data: Path | None) -> Iterator[Table]:
     yield _against_peers()
+    yield _short_streams()
+    yield _threads()
     yield _widths()
     yield _interfaces()
 
@@ -43,7 +48,9 @@ def _against_peers() -> Table:
     return table
 
 
-def _race_peers(X: np.ndarray, rank: int, batch_sizes: tuple[int, ...]) -> Iterator[list]:
+def _race_peers(
+    X: np.ndarray, rank: int, batch_sizes: tuple[int, ...], orpca_rows: int = 100
+) -> Iterator[list]:
     peers = [IncrementalPCA(rank, batch_size=size) for size in batch_sizes]
     peer = min(peers, key=lambda candidate: seconds(partial(candidate.fit, X)))
     times = race(
@@ -55,8 +62,12 @@ def _race_peers(X: np.ndarray, rank: int, batch_sizes: tuple[int, ...]) -> Itera
     )
     fit, automatic, track, peer_fit, peer_rebuild = 1e6 * np.divide(times, len(X))
     few = X[:100]
-    with redirect_stderr(io.StringIO()):  # ORPCA draws a progress bar.
-        online = 1e6 * race(partial(orpca, few.T, rank, random_state=0), repeats=1)[0] / len(few)
+    online = ""
+    if orpca_rows > rank * 2:
+        with redirect_stderr(io.StringIO()):  # ORPCA draws a progress bar.
+            online = (
+                1e6 * seconds(partial(orpca, X[:orpca_rows].T, rank, random_state=0)) / orpca_rows
+            )
     yield ["`fit`", fit, peer_fit, peer_fit / fit, online]
     yield ["`fit`, rank chosen", automatic, peer_fit, peer_fit / automatic, ""]
     yield ["`track`", track, peer_fit + peer_rebuild, (peer_fit + peer_rebuild) / track, ""]
@@ -74,6 +85,46 @@ def _each(call, rows: np.ndarray) -> None:
         call(row)
 
 
+def _short_streams() -> Table:
+    table = Table(
+        "On 2,000 rows",
+        "Times faster than IncrementalPCA, measured as above. The first fit counts for more here.",
+        ["features, rank", "`fit`", "`track`"],
+    )
+    for n_features, rank, _, batch_sizes in SIZES:
+        X = make_stream(2000, n_features, rank, outlier_cells=0.02, random_state=7).X
+        fit, _, track = islice(_race_peers(X, rank, batch_sizes, orpca_rows=0), 3)
+        table.add(f"{n_features}, {rank}", fit[3], track[3])
+    return table
+
+
+def _threads() -> Table:
+    table = Table(
+        "Threads",
+        "Seconds for 256 rows of 200,000 features at rank 5, in float32 with 2% outlying cells.",
+        ["call", "one thread", "two threads", "times faster"],
+    )
+    X = _wide_rows(256, 200_000)
+    started = ds.RobustTracker(5).fit(X)
+
+    def limited(call, n_threads: int) -> None:
+        with threadpool_limits(n_threads):
+            call(X)
+
+    for name, call in ("`fit`", ds.RobustTracker(5).fit), ("`track`, warm", started.track):
+        one, two = race(partial(limited, call, 1), partial(limited, call, 2))
+        table.add(name, one, two, one / two)
+    return table
+
+
+def _wide_rows(n_rows: int, n_features: int) -> np.ndarray:
+    rng = np.random.default_rng(7)
+    X = rng.standard_normal((n_rows, n_features), np.float32) / 10
+    X += rng.standard_normal((n_rows, 5), np.float32) @ rng.standard_normal((5, n_features), "f")
+    X.flat[rng.integers(X.size, size=X.size // 50)] += 20
+    return X
+
+
 def _widths() -> Table:
     table = Table(
         "Cost by width",
@@ -81,12 +132,7 @@ def _widths() -> Table:
         ["features", "µs per row", "ns per cell"],
     )
     for n_features, n_rows in (100, 20000), (1000, 2000), (10**4, 500), (10**5, 128), (10**6, 32):
-        rng, shape = np.random.default_rng(7), (80 + n_rows, n_features)
-        X = rng.standard_normal(shape, np.float32) / 10
-        X += rng.standard_normal((len(X), 5), np.float32) @ rng.standard_normal(
-            (5, n_features), "f"
-        )
-        X.flat[rng.integers(X.size, size=X.size // 50)] += 20
+        X = _wide_rows(80 + n_rows, n_features)
         tracker = ds.RobustTracker(5).fit(X[:80])
         per_row = seconds(partial(tracker.partial_fit, X[80:])) / n_rows
         table.add(f"{n_features:,}", 1e6 * per_row, 1e9 * per_row / n_features)

@@ -6,6 +6,7 @@ from driftspan._matrices import double, gaussian
 from driftspan._types import Array
 from driftspan.trackers.robust import _normalise, _wide
 from driftspan.trackers.robust._batch import BatchFit
+from driftspan.trackers.robust._forecast import SMOOTH_STEPS
 from driftspan.trackers.robust._noise import note_steps
 from driftspan.trackers.robust._rows import IMPLAUSIBLE
 from driftspan.trackers.robust._state import (
@@ -77,7 +78,11 @@ def from_fit(
         set_smoothness(features, old[FEATURE.smoothness])
         shift = (untiled(earlier.mean, n_features) - fit.mean).real
         ends = (old[[FEATURE.lowest, FEATURE.highest]] * old[FEATURE.scale] + shift) * inverse_scale
-        low, high = np.minimum(2 / 3 * low, ends[0]), np.maximum(2 / 3 * high, ends[1])
+        # A smooth feature has shown its range; another's may have changed with the subspace.
+        keeps_range = old[FEATURE.step_variance] < SMOOTH_STEPS * old[FEATURE.variance]
+        low, high = np.where(
+            keeps_range, ends, [np.minimum(low, ends[0]), np.maximum(high, ends[1])]
+        )
     features[FEATURE.lowest], features[FEATURE.highest] = low, high
     readings = np.zeros((len(READING), n_features), dtype)
     with np.errstate(all="ignore"):

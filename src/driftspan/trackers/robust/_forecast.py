@@ -26,7 +26,7 @@ AGREEMENT = 0.5
 # A smooth feature's fit is held within this share of the range that it has shown, beyond each end.
 _RANGE_MARGIN = 0.25
 # Independent readings step by twice their variance. Under this share of it a feature is smooth.
-_SMOOTH_STEPS, _STEP_RATE = 0.6, 0.03
+SMOOTH_STEPS, _STEP_RATE = 0.6, 0.03
 # `smoothness` rests on this many rows.
 SMOOTHNESS_ROWS = 400.0
 # A feature's past matters if the lag explains this many variances of its errors (chance gives 1),
@@ -47,7 +47,7 @@ class Cells(NamedTuple):
 @nonallocating
 def is_smooth(features: Array, j: int) -> Any:
     """Whether a feature's last reading is a far better guess than its mean."""
-    share = features.dtype.type(_SMOOTH_STEPS)
+    share = features.dtype.type(SMOOTH_STEPS)
     return features[FEATURE.step_variance, j] < share * features[FEATURE.variance, j]
 
 
