@@ -57,7 +57,12 @@ def test_every_spelling_gives_the_same_times(read, spell, days):
 
 
 @pytest.mark.parametrize(
-    ("title", "spell"), [("Date;Time", "%d.%m.%Y;%H:%M"), ("year;month;day;hour", "%Y;%m;%d;%H")]
+    ("title", "spell"),
+    [
+        ("Date;Time", "%d.%m.%Y;%H:%M"),
+        ("Date;Time", "%d/%m/%Y;%H.%M.%S"),
+        ("year;month;day;hour", "%Y;%m;%d;%H"),
+    ],
 )
 def test_a_time_in_several_columns(read, title, spell):
     text, times = table(lambda t: t.strftime(spell), range(400), title)

@@ -113,5 +113,5 @@ def test_short_streams_among_many_get_a_report_without_plots(cli, tmp_path):
     sample(303).with_columns(device=np.arange(303) % 101).write_csv("in.csv")
     cli("track", "in.csv", "--by", "device", "-o", "out", "--method", "grouse")
     page = (tmp_path / "out/7/report.html").read_text()
-    assert "Worst episodes" in page
+    assert "Worst rows" in page
     assert "<img" not in page

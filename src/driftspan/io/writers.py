@@ -42,7 +42,7 @@ def append_csv(parts: Parts, name: str, columns: Mapping[str, Column]) -> None:
 
 def csv_bytes(columns: Mapping[str, Column], *, header: bool = True) -> bytes:
     """Spell out columns as CSV: NaN is empty, flags are 0 or 1, and text is never a formula."""
-    rows = _delimited(columns.values(), ",", ".")
+    rows = _delimited(columns.values(), ",", ".") if any(map(len, columns.values())) else b""
     return _header(list(columns), ",") + rows if header else rows
 
 

@@ -17,7 +17,6 @@ from driftspan.io.tables._times import (
     NAT,
     SECOND,
     Clock,
-    format_of,
     is_zoned,
 )
 from driftspan.io.tables._types import Columns
@@ -64,12 +63,12 @@ def _clock_of(survey: Survey, columns: tuple[str, ...], labels: Columns) -> Cloc
         if not _roles.is_calendar_number(values):
             return _numeric_clock(name, values)
     cells = Clock(columns).joined(labels).drop_nulls()[:50].to_list()
-    for cell in cells[len(cells) // 2 :] + cells:
-        if form := format_of(cell, "dmy"):
-            clock = Clock(columns, "%y" in form.lower(), is_zoned(cell))
-            if 2 * np.count_nonzero(_ticks_in_any_order(clock, labels) != NAT) > len(cells):
-                return clock
-    return None
+    zoned = bool(cells) and is_zoned(cells[len(cells) // 2])
+    # On a tie the first wins: 10.11.12 is a date, unless its column is called the time.
+    kinds = (False, True) if re.fullmatch("(?i)time|(uhr)?zeit", name) else (True, False)
+    clocks = [Clock(columns, has_dates, zoned) for has_dates in kinds]
+    counts = [np.count_nonzero(_ticks_in_any_order(clock, labels) != NAT) for clock in clocks]
+    return clocks[int(np.argmax(counts))] if 2 * max(counts) > len(cells) else None
 
 
 def _numeric_clock(name: str, values: Array) -> Clock:

@@ -31,6 +31,7 @@ _CLOCK = (
 )
 _COMPACT = re.compile(r"\d{8}(?:([T_ ]?)(\d{4}|\d{6})(?:\.\d+)?(Z?))?")
 _DATE_AND_CLOCK = re.compile(rf"(?P<date>{_DATE}|\d{{8}})?(?P<gap>[t_ ,:]*)(?:{_CLOCK})?", re.I)
+_CLOCK_ALONE = re.compile(rf"(?P<date>)(?P<gap>){_CLOCK}", re.I)
 TIME = re.compile(
     rf"{_DATE}|(?:(?:{_DATE}|\d{{8}})[t_ ,:]+)?{_CLOCK}|\d{{8}}[t_ ]\d{{4,6}}(?:\.\d+)?z?",
     re.I | re.A,
@@ -114,7 +115,7 @@ class Clock:
             shapes = pl.DataFrame({"shape": cells.str.replace_all(r"\d", "1"), "row": left})
             groups = shapes.drop_nulls().group_by("shape", maintain_order=True).agg("row")
             for rows in groups["row"].to_list():
-                if form := format_of(text[rows[0]], self.order):
+                if form := format_of(text[rows[0]], self.order, self.has_dates):
                     ticks[rows] = self._parse(text.gather(rows), form)
                     if 2 * len(rows) > len(text):
                         self._latest_format = form
@@ -134,8 +135,8 @@ def _as_ticks(column: pl.Series) -> Array:
     return np.asarray(column.to_numpy().view(np.int64))
 
 
-def format_of(cell: str, order: str) -> str | None:
-    """The strptime format of times that are spelt like this one."""
+def format_of(cell: str, order: str, has_date: bool) -> str | None:
+    """The strptime format of times that are spelt like this one; 10.11.12 may have no date."""
     if len(cell) > 64:
         return None
     if compact := _COMPACT.fullmatch(cell):
@@ -147,7 +148,7 @@ def format_of(cell: str, order: str) -> str | None:
             + "%.f" * ("." in cell)
             + zone
         )
-    found = _DATE_AND_CLOCK.fullmatch(cell)
+    found = (not has_date and _CLOCK_ALONE.fullmatch(cell)) or _DATE_AND_CLOCK.fullmatch(cell)
     if not found or not (found["date"] or found["hms"]):
         return None
     form = _date_format(found["date"] or "", order) + found["gap"]
