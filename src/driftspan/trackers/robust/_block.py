@@ -32,6 +32,7 @@ from driftspan.trackers.robust._rank import review_rank
 from driftspan.trackers.robust._rows import COMMON_CHANGE_ROWS
 from driftspan.trackers.robust._state import (
     FEATURE,
+    FORECAST_SUMS,
     MATRIX,
     READING,
     BlockState,
@@ -235,13 +236,15 @@ def _rewhiten(rows: RowState, momentum: Array, tile: int, shift: Array, scale: A
     for row in FEATURE.lowest, FEATURE.highest:
         for j in range(len(change)):
             features[row, j] = (features[row, j] - shift[j].real) * change[j]
-    for row in FEATURE.lag_products, FEATURE.lag_squares:
+    for row in FORECAST_SUMS:
         for j in range(len(change)):
             features[row, j] = min(features[row, j] * change[j] ** 2, real(MOST_ERROR_VARIANCE))
     for row in FEATURE.error_variance, FEATURE.step_variance:
         for j in range(len(change)):
             variance = min(features[row, j] * change[j] ** 2, real(MOST_ERROR_VARIANCE))
             features[row, j] = select(variance > 0, variance, real(1))
+    for j in range(len(change)):
+        rows.readings[tile, READING.last_error, j] *= change[j]
     for row in READING.last, READING.previous:
         readings = rows.readings[tile, row]
         for j in range(len(change)):
@@ -331,12 +334,9 @@ def forget(
             alignment = pull[j].real / chance[j]
             if scalars.chooses_memory & (alignment > _FEATURE_ALIGNMENT):
                 evidence[j] = min(evidence[j], real(2 * scalars.horizon / fade) / alignment)
-        for row, share in (
-            (FEATURE.lag_products, lag_keep),
-            (FEATURE.lag_squares, lag_keep),
-            (FEATURE.n_kept, real(0)),
-            (FEATURE.squares, real(0)),
-        ):
+        for row in FORECAST_SUMS:
             for j in range(len(pull)):
                 # A trace keeps the sums of a constant feature from slow subnormal numbers.
-                features[row, j] = share * (features[row, j] + real(1e-20)) if share else real(0)
+                features[row, j] = lag_keep * (features[row, j] + real(1e-20))
+        for j in range(len(pull)):
+            features[FEATURE.n_kept, j] = features[FEATURE.squares, j] = 0

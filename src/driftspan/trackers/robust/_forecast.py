@@ -1,10 +1,11 @@
 """Each feature's forecast from the other features and from its own past.
 
-    forecast = fit + smoothness · (last − fit)
+    forecast = fit + smoothness · (last − fit) + carry · last_error
 
-`smoothness` is the regression of the fit's error on that lag: 0 for independent rows, and near 1
-for a sensor that its own last reading predicts better than its peers do. `last` is the last reading
-that was *trusted*: close to its forecast, or confirmed by the readings after it.
+The two weights come from a regression of the fit's errors, and sum to at most 1. Both are 0 for
+independent rows. `smoothness` is near 1 for a sensor that hardly moves between rows, and `carry` for
+one that follows its peers with a slowly changing offset. `last` is the last reading that was
+*trusted*: close to its forecast, or confirmed by the readings after it.
 """
 
 from typing import Any, NamedTuple
@@ -27,9 +28,10 @@ AGREEMENT = 0.5
 _RANGE_MARGIN = 0.25
 # Independent readings step by twice their variance. Under this share of it a feature is smooth.
 SMOOTH_STEPS, _STEP_RATE = 0.6, 0.03
-# `smoothness` rests on this many rows.
+# The weights rest on this many rows. Where both terms say the same, this ridge favours the safer.
+_CARRY_RIDGE = 0.05
 SMOOTHNESS_ROWS = 400.0
-# A feature's past matters if the lag explains this many variances of its errors (chance gives 1),
+# A feature's past matters if it explains this many variances of its errors (chance gives 1),
 # or if it has been rejected this many times in a row.
 _CLEAR_SMOOTHNESS, _FAILING_ROWS = 40.0, 4
 
@@ -57,54 +59,74 @@ def forecast_cells(
 ) -> None:
     """Fill in the forecasts, and hold the fits within their ranges in `expected`."""
     real, forecast, expected = features.dtype.type, cells.forecast, cells.expected
-    lowest, highest, last = (
-        features[FEATURE.lowest],
-        features[FEATURE.highest],
-        readings[READING.last],
-    )
-    smoothness, n_steady = features[FEATURE.smoothness], features[FEATURE.n_steady]
-    # The fit says nothing in a rejected row, nor of a feature that has left its peers.
-    is_rejected = verdict.rejected
+    lowest, highest = features[FEATURE.lowest], features[FEATURE.highest]
+    smoothness, carry = features[FEATURE.smoothness], features[FEATURE.carry]
+    last, last_error = readings[READING.last], readings[READING.last_error]
+    n_steady, is_rejected = features[FEATURE.n_steady], verdict.rejected
     for j in range(count):
         fit, margin = expected[j], real(_RANGE_MARGIN) * (highest[j] - lowest[j])
         fit -= fit.real - min(max(fit.real, lowest[j] - margin), highest[j] + margin)
-        share = select(
-            (is_rejected & is_smooth(features, j)) | (n_steady[j] > 1), real(1), smoothness[j]
-        )
-        expected[j], forecast[j] = fit, fit + share * (last[j] - fit)
+        blend = fit + smoothness[j] * (last[j] - fit) + carry[j] * last_error[j]
+        # The fit says nothing in a rejected row, nor of a feature that has left its peers.
+        is_alone = (is_rejected & is_smooth(features, j)) | (n_steady[j] > 1)
+        expected[j], forecast[j] = fit, select(is_alone, last[j], blend)
 
 
 @nonallocating
 def learn_smoothness(count: int, cells: Cells, features: Array, readings: Array) -> None:
     """Add the trusted cells to the regression, against the fit that the other cells alone give."""
     real, values, kept, last = features.dtype.type, cells.values, cells.kept, readings[READING.last]
-    products, squares = features[FEATURE.lag_products], features[FEATURE.lag_squares]
     leave_out, variance = features[FEATURE.leave_out], features[FEATURE.error_variance]
-    n_rejected, steps = features[FEATURE.n_rejected], features[FEATURE.step_variance]
+    n_rejected, last_error = features[FEATURE.n_rejected], readings[READING.last_error]
     for j in range(count):
         error = (values[j] - cells.expected[j]) * select(kept[j] != 0, leave_out[j], real(1))
-        lag = last[j] - values[j] + error
         is_near = abs2(values[j] - cells.forecast[j]) < real(_TRUSTED_ERRORS**2) * variance[j]
         # A lasting fault would outweigh thousands of sound rows.
-        counts = is_near & (n_rejected[j] < 2)
-        products[j] += select(counts, (np.conj(lag) * error).real, real(0))
-        squares[j] += select(counts, abs2(lag), real(0))
-        excess = abs2(values[j] - last[j]) + real(_LEAST_ERROR_VARIANCE) - steps[j]
-        steps[j] += select(counts, real(_STEP_RATE) * excess, real(0))
+        counts, zero = is_near & (n_rejected[j] < 2), values.dtype.type(0)
+        lag, carried = (
+            select(counts, last[j] - values[j] + error, zero),
+            select(counts, last_error[j], zero),
+        )
+        step = abs2(values[j] - last[j]) + real(_LEAST_ERROR_VARIANCE)
+        last_error[j] = select(counts, error, cells.forecast[j] - cells.expected[j])
+        error = select(counts, error, zero)
+        features[FEATURE.lag_products, j] += (np.conj(lag) * error).real
+        features[FEATURE.lag_squares, j] += abs2(lag)
+        features[FEATURE.carry_products, j] += (np.conj(carried) * error).real
+        features[FEATURE.carry_squares, j] += abs2(carried)
+        features[FEATURE.cross_products, j] += (np.conj(lag) * carried).real
+        excess = step - features[FEATURE.step_variance, j]
+        features[FEATURE.step_variance, j] += select(counts, real(_STEP_RATE) * excess, real(0))
+
+
+@nonallocating
+def _share(value: Any, most: Any) -> Any:
+    """Within [0, most]; NaN gives 0."""
+    return select(value > 0, min(value, most), most - most)
 
 
 @nonallocating
 def revise_smoothness(features: Array) -> tuple[float, float]:
     """Solve the regressions; return the sum of the slopes, and how many features' pasts matter."""
-    real, smoothness = features.dtype.type, features[FEATURE.smoothness]
-    products, squares = features[FEATURE.lag_products], features[FEATURE.lag_squares]
+    real = features.dtype.type
     total = n_followed = real(0)
-    for j in range(len(smoothness)):
-        slope = products[j] / (squares[j] + real(1e-6))
-        slope = select(slope > 0, min(slope, real(1)), real(0))
-        matters = (slope * products[j] > real(_CLEAR_SMOOTHNESS)) | is_smooth(features, j)
+    for j in range(features.shape[1]):
+        by_lag, lags = (
+            features[FEATURE.lag_products, j],
+            features[FEATURE.lag_squares, j] + real(1e-6),
+        )
+        by_carry, cross = features[FEATURE.carry_products, j], features[FEATURE.cross_products, j]
+        carries = real(1 + _CARRY_RIDGE) * features[FEATURE.carry_squares, j] + real(1e-6)
+        # What the last error explains beyond the lag, and then the lag's slope given that.
+        carry = _share(
+            (by_carry - cross / lags * by_lag) / (carries - cross / lags * cross), real(1)
+        )
+        slope = _share((by_lag - carry * cross) / lags, real(1) - carry)
+        features[FEATURE.smoothness, j], features[FEATURE.carry, j] = slope, carry
+        matters = (slope * by_lag + carry * by_carry > real(_CLEAR_SMOOTHNESS)) | is_smooth(
+            features, j
+        )
         matters |= features[FEATURE.n_rejected, j] >= _FAILING_ROWS
-        smoothness[j] = slope
         total += slope
         n_followed += select(matters, real(1), real(0))
     return float(total), float(n_followed)
@@ -117,12 +139,7 @@ def expect_cells(count: int, cells: Cells, features: Array, readings: Array) -> 
     Where doubted readings tend to be followed by their like, a gap after one leans to it. A feature
     that is rejected again and again gets the fit, as the forecast may be following its fault.
     """
-    real, values, forecast, expected = (
-        features.dtype.type,
-        cells.values,
-        cells.forecast,
-        cells.expected,
-    )
+    real, (values, fitted, forecast, expected, kept) = features.dtype.type, cells
     n_doubted, persistence = features[FEATURE.n_doubted], features[FEATURE.persistence]
     previous, n_rejected = readings[READING.previous], features[FEATURE.n_rejected]
     for j in range(count):
@@ -133,10 +150,9 @@ def expect_cells(count: int, cells: Cells, features: Array, readings: Array) -> 
         followed = (np.conj(leap) * (value - forecast[j])).real / abs2(leap)
         followed = select(followed > 0, min(followed, real(1)), real(0))
         instead = select(n_rejected[j] <= 2, forecast[j], expected[j])
-        expected[j] = select(is_seen, select(cells.kept[j] != 0, cells.fitted[j], instead), guess)
-        persistence[j] = share + select(is_seen & is_doubted, real(_RATE), real(0)) * (
-            followed - share
-        )
+        expected[j] = select(is_seen, select(kept[j] != 0, fitted[j], instead), guess)
+        rate = select(is_seen & is_doubted, real(_RATE), real(0))
+        persistence[j] = share + rate * (followed - share)
 
 
 @nonallocating
@@ -163,10 +179,8 @@ def follow_readings(count: int, cells: Cells, features: Array, readings: Array) 
 
         last[j] = select(is_trusted, value, forecast[j])
         previous[j] = select(is_seen, value, before)
-        variances[j], n_doubted[j] = (
-            select(is_seen, moved, variance),
-            select(is_trusted, zero, doubted),
-        )
+        variances[j] = select(is_seen, moved, variance)
+        n_doubted[j] = select(is_trusted, zero, doubted)
         # Only two trusted readings in a row extend the range.
         lowest[j] = min(low, select(is_trusted, max(value.real, trusted), low))
         highest[j] = max(high, select(is_trusted, min(value.real, trusted), high))
@@ -178,3 +192,4 @@ def skip_readings(count: int, cells: Cells, readings: Array) -> None:
     last = readings[READING.last]
     for j in range(count):
         last[j] = select(cells.kept[j] != 0, cells.values[j], cells.expected[j])
+        readings[READING.last_error, j] = last[j] - cells.expected[j]

@@ -24,8 +24,12 @@ class FeatureRows(NamedTuple):
     variance: int  # signal plus noise
     leave_out: int  # 1 / (1 − leverage): turns a residual into that of the other cells' fit
     smoothness: int  # the weight of the last reading in a forecast
-    lag_products: int  # decayed Σ lag · residual, where lag = last reading − fit
-    lag_squares: int  # decayed Σ lag²
+    carry: int  # and that of the fit's last error
+    lag_products: int  # decayed Σ lag · error, where lag = last reading − fit
+    lag_squares: int
+    carry_products: int  # decayed Σ last error · error
+    carry_squares: int
+    cross_products: int  # decayed Σ lag · last error
     step_variance: int  # of a reading about the last one
     error_variance: int  # of the latest forecasts
     n_doubted: int  # readings in a row that were not trusted, and agree with each other
@@ -49,6 +53,7 @@ class ReadingRows(NamedTuple):
     """The rows of `readings`."""
 
     last: int  # the last trusted reading, or the forecast that stood in for it
+    last_error: int  # its distance from the other features' fit
     previous: int  # the last reading, trusted or not
     residual: int  # its distance from the fit
 
@@ -63,6 +68,15 @@ class Matrices(NamedTuple):
 FEATURE = FeatureRows(*range(len(FeatureRows._fields)))
 READING = ReadingRows(*range(len(ReadingRows._fields)))
 MATRIX = Matrices(*range(len(Matrices._fields)))
+
+# The sums of the forecast's regression.
+FORECAST_SUMS = (
+    FEATURE.lag_products,
+    FEATURE.lag_squares,
+    FEATURE.carry_products,
+    FEATURE.carry_squares,
+    FEATURE.cross_products,
+)
 
 # What a kernel asks its caller to do before it goes on.
 NOTHING, CLOSE_BLOCK, RESTART, GROW, SHRINK = range(5)
