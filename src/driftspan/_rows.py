@@ -144,7 +144,10 @@ def set_names(model: object, names: list[str] | None) -> None:
 
 def check_finite(block: Array, first_row: int, owner: str) -> None:
     """Refuse NaN and infinity in one block of rows."""
-    if not np.isfinite(block).all():
+    # One pass with no temporary settles it, unless the squares overflow.
+    with np.errstate(all="ignore"):
+        is_plain = np.isfinite(np.vdot(block, block))
+    if not (is_plain or np.isfinite(block).all()):
         row, column = np.argwhere(~np.isfinite(block))[0]
         raise InputError(
             f"{owner} cannot take missing (NaN) or infinite values; found {block[row, column]}",

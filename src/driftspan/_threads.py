@@ -18,7 +18,8 @@ _CELLS_PER_THREAD = 60_000
 
 def n_allowed_threads() -> int:
     """As many as NumPy's BLAS may use, so that `OMP_NUM_THREADS` and threadpoolctl set both."""
-    return min((library.num_threads for library in _blas_libraries()), default=os.cpu_count() or 1)
+    limits = [library.num_threads for library in _blas_libraries()]
+    return int(min(limits or [os.cpu_count() or 1]))
 
 
 def n_threads_for(n_cells: int, n_parts: int) -> int:

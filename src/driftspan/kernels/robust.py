@@ -23,9 +23,10 @@ _ROUNDS = 12
 _CLEAR_EXCESS, _MILD_EXCESS = 1.5, 3.0
 # Up to one cell in this many is imputed. With more, a new Gram matrix is cheaper.
 _IMPUTED_ONE_IN = 8
-_MOST_SWEEPS, _MOST_LEVERAGE = 10, 0.9
-# Squared moves of the coefficients, in noise variances, that are lost in their own error of 1.
-_SETTLED, _NEGLIGIBLE_MOVE = 0.05, 0.25
+_MOST_SWEEPS, _MOST_LEVERAGE = 20, 0.9
+# In noise variances: a squared move that is lost in each coefficient's own error, which is 1, and
+# one per cell that changes no verdict. A mere median must not come to measure the sweeps' error.
+_SETTLED, _NEGLIGIBLE_MOVE, _SETTLED_AT_LEVEL = 0.05, 0.005, 1e-5
 _WORD = 8
 
 
@@ -49,7 +50,10 @@ class Regression(NamedTuple):
 def new_regression(basis: Array, prior: Array) -> Regression:
     """Allocate for a basis of this shape. `prior` gives the double-precision type."""
     (rank, n_cells), real = basis.shape, basis.real.dtype
-    words, most = np.empty(n_cells // _WORD + 1, np.uint64), n_cells // _IMPUTED_ONE_IN + 1
+    words, most = (
+        np.empty(n_cells // _WORD + 1, np.uint64),
+        n_cells // _IMPUTED_ONE_IN + 1 + rank // 2,
+    )
     words[-1] = 0
     return Regression(
         values=np.empty(n_cells, basis.dtype),
@@ -85,9 +89,10 @@ def regress(basis: Array, prior: Array, noise: float, fit: Regression) -> tuple[
     level, previous, is_annealing, n_imputed = noise, np.inf, True, 0
     n_kept, squares, is_calm = 0, 0.0, False
     for round_ in range(_ROUNDS):
+        tolerance = max(_SETTLED * noise**2, _SETTLED_AT_LEVEL * level**2)
         if n_imputed >= 0:
-            n_imputed, moved = _impute(basis, n_imputed, noise, fit)
-            if is_calm and n_imputed >= 0 and moved < _NEGLIGIBLE_MOVE * noise * noise:
+            n_imputed, moved = _impute(basis, n_imputed, tolerance, fit)
+            if is_calm and n_imputed >= 0 and moved < _NEGLIGIBLE_MOVE * len(values) * noise**2:
                 break
         if n_imputed < 0:
             _solve_kept(basis, prior, fit)
@@ -105,7 +110,8 @@ def regress(basis: Array, prior: Array, noise: float, fit: Regression) -> tuple[
                 _, n_changes, n_kept, squares = _tally(fit, level, cut * level)
                 if n_changes:
                     break
-        if not n_changes:
+        # A fit that was only as fine as a coarser level asked for is not final.
+        if not n_changes and (n_imputed <= 1 or tolerance <= _SETTLED * level**2):
             break
         limit = fit.weights.dtype.type((cut * level) ** 2)
         for j in range(len(values)):
@@ -133,7 +139,7 @@ def _tally(fit: Regression, level: float, cut: float) -> tuple[bool, int, int, f
 
 
 @nonallocating
-def _impute(basis: Array, n_before: int, noise: float, fit: Regression) -> tuple[int, float]:
+def _impute(basis: Array, n_before: int, tolerance: float, fit: Regression) -> tuple[int, float]:
     """Give each dropped cell its fitted value, by Gauss–Seidel, keeping coefficients = B·filled.
 
     At the fixed point those cells have no residual, so the fit is that of the others alone.
@@ -180,7 +186,7 @@ def _impute(basis: Array, n_before: int, noise: float, fit: Regression) -> tuple
                 coefficients[k] += np.conj(columns[i, k]) * change
             swept += abs2(change) * leverages[i]
         moved += swept
-        if count == 1 or swept <= _SETTLED * noise * noise:
+        if count == 1 or swept <= tolerance:
             return count, moved
     return -1, moved
 

@@ -40,6 +40,8 @@ from driftspan.trackers.robust._state import (
 )
 
 _LONGEST_MEMORY, _LONGEST_HORIZON = 1e5, 512.0
+# Alignment beyond this many of its deviations cuts the memory, at this rate for each horizon.
+_CHANCE_DEVIATIONS, _CUT_RATE = 1.0, 4.0
 # A feature whose steps are this much more aligned than chance has changed by itself.
 _FEATURE_ALIGNMENT = 10.0
 # Rows of a smooth stream resemble each other, so its least memory is up to this much longer.
@@ -297,8 +299,8 @@ def revise_memory(rows: RowState, step: Step) -> tuple[float, float, Array]:
     if scalars.chooses_memory and count > 0:
         # A steady mean must not hide a turning basis.
         alignment = max(alignment, basis_alignment * (rank + scalars.center) / rank) / count
-        lag = alignment - 1 - 0.5 * np.sqrt(2 / (count * rank))
-        keep = max(np.exp(-4.0 * max(lag, 0.0) * n_rows / horizon), 0.25)
+        lag = alignment - 1 - _CHANCE_DEVIATIONS * np.sqrt(2 / (count * rank))
+        keep = max(np.exp(-_CUT_RATE * max(lag, 0.0) * n_rows / horizon), 1 / _CUT_RATE)
         least = (10 + 2 * rank) * (1 + _SMOOTH_MEMORY * smoothness / count)
         keep = max(min(keep, _LONGEST_MEMORY / scalars.memory), min(1.0, least / scalars.memory))
     scalars.memory = max(keep * scalars.memory, 1.0)

@@ -3,9 +3,9 @@
     forecast = fit + smoothness · (last − fit) + carry · last_error
 
 The two weights come from a regression of the fit's errors, and sum to at most 1. Both are 0 for
-independent rows. `smoothness` is near 1 for a sensor that hardly moves between rows, and `carry` for
-one that follows its peers with a slowly changing offset. `last` is the last reading that was
-*trusted*: close to its forecast, or confirmed by the readings after it.
+independent rows. `smoothness` is near 1 for a sensor that hardly moves between rows, and `carry`
+for one that follows its peers with a slowly changing offset. `last` is the last reading that
+was *trusted*: close to its forecast, or confirmed by the readings after it.
 """
 
 from typing import Any, NamedTuple

@@ -15,6 +15,7 @@ from driftspan.trackers.robust._state import (
 )
 
 _STEADY_LEAK_ROWS = 200
+_LEAST_NOISE = 0.7
 # A direction joins above the first of these multiples of the noise's variance, and leaves under the
 # second. It also fits its own features' noise once it has joined, so the second can be the larger.
 _JOINING_STRENGTH, _LEAVING_STRENGTH = 1.7, 2.0
@@ -36,7 +37,8 @@ def review_rank(rows: RowState, block: BlockState) -> int:
     leak = n_features / max(scalars.memory, _STEADY_LEAK_ROWS)
 
     if scalars.candidate_rows >= scalars.rank_patience:
-        noise = max(scalars.candidate_noise, 0.1 * scalars.candidate_rows)
+        # On noise-free data the residuals are the solver's own errors, which are under the scales.
+        noise = max(scalars.candidate_noise, _LEAST_NOISE * scalars.candidate_rows)
         strength = scalars.candidate_strength = scalars.candidate_power / noise
         scalars.candidate_rows = scalars.candidate_power = scalars.candidate_noise = 0
         candidate, iterate = block.candidate.ravel(), block.next_candidate.ravel()
