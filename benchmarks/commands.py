@@ -179,12 +179,12 @@ def _fleet(folder: Path) -> Table:
     table = Table(
         "A fleet on a pipe",
         "`--by device --state` on 10,000 devices of 4 sensors that take turns, one thread. The "
-        "rate includes start-up and, with 150 rows each, every model's warm-up fit. SIGTERM "
+        "rate includes start-up and, with 130 rows each, every model's warm-up fit. SIGTERM "
         "comes after the last answer.",
         ["Command", "Rows a device", "Rows per second", "Seconds to stop"],
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    for command, each in ("monitor", 20), ("monitor", 150), ("track", 20), ("track", 150):
+    for command, each in ("monitor", 20), ("monitor", 130), ("track", 20), ("track", 130):
         n_rows, states = 10_000 * each, folder / f"{command}-{each}"
         rows = sensor_frame(n_rows, 4).with_columns(device=np.arange(n_rows) % 10_000).write_csv()
         arguments = [*DRIFTSPAN, command, "-", "--by", "device", "--state", states]

@@ -4,7 +4,7 @@ Not part of the test suite. Install atheris, and from the project's root run:
 
     python -m tests.io.fuzz_tables CORPUS_FOLDER -max_total_time=300 -max_len=1500
 
-Add what it finds to FINDINGS in test_damage.py.
+Make a test of whatever it finds.
 """
 
 import io

@@ -24,6 +24,9 @@ MAX_UNPACKED_BYTES = 500_000_000
 MAX_EMPTY_CELLS = 10_000_000
 
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c [^>]*?r=["']([A-Za-z]+)(\d+)["'][^>]*(?<!/)>""")
+# Without such a cell, a sheet has at most 78 columns and 99,999 rows.
+_FAR_CELL = re.compile(rb"""r=["'](?:[A-Za-z]{3}|[C-Zc-z][A-Za-z]\d|[A-Za-z]{1,2}\d{6})""")
+_FIRST_BATCH_ROWS = 2000  # All that a survey looks at.
 _NUMBERS = (float, int)
 
 
@@ -46,8 +49,19 @@ class Workbook:
         self.sheet_names = self._workbook.sheet_names
 
     def sheet(self, name: str) -> CalamineSheet:
-        self._check_extent(name)
+        if self._may_be_large(name):
+            self._check_extent(name)
         return self._workbook.get_sheet_by_name(name, load_merged_cells=False)
+
+    def _may_be_large(self, name: str) -> bool:
+        """A quick search spares most sheets the count of their cells."""
+        rest = b""
+        with zipfile.ZipFile(self._path) as archive, archive.open(_member(archive, name)) as file:
+            while data := file.read(1 << 22):
+                if _FAR_CELL.search(rest + data):
+                    return True
+                rest = data[-20:]
+        return False
 
     def _check_extent(self, name: str) -> None:
         """One cell far from the table would make calamine lay out all the cells between them."""
@@ -109,7 +123,9 @@ class WorkbookReader(Reader):
         head.count_lines(account)
         chosen = [position[name] for name in sensors]
         numbered = islice(_rows(self._sheet), head.first_line - 1, None)
-        while batch := list(islice(numbered, block_rows(len(self.names)))):
+        size = min(_FIRST_BATCH_ROWS, block_rows(len(self.names)))
+        while batch := list(islice(numbered, size)):
+            size = block_rows(len(self.names))
             account.lines = batch[-1][0]
             self.fraction = min(1.0, account.lines / self._sheet.height)
             lines, rows = [], []
