@@ -15,6 +15,15 @@ class Series(NamedTuple):
     X: Array
     faulty: Array
     causes: tuple[tuple[int, int, list[int]], ...] = ()
+    step_s: float = np.nan
+
+    @property
+    def times(self) -> Array | None:
+        if np.isnan(self.step_s):
+            return None
+        return np.datetime64("2024-01-01") + np.arange(len(self.X)) * np.timedelta64(
+            int(self.step_s), "s"
+        )
 
     @property
     def n_unscored(self) -> int:
@@ -41,6 +50,13 @@ def labelled_sets(data: Path | None) -> dict[str, list[Series]]:
         for name in ("valve1", "other")
     }
     return sets | {"SMD": [_smd(path) for path in sorted((folder / "smd").glob("*.npz"))]}
+
+
+def further_sets(data: Path | None) -> dict[str, list[Series]]:
+    """The sets that serve only to score detection."""
+    folders = sorted((data / "sensors/faults").iterdir()) if data else []
+    sets = {each.name: map(_faults, sorted(each.glob("*.npz"))) for each in folders}
+    return {name: [s for s in group if s.faulty.any()] for name, group in sets.items()}
 
 
 def gap_sets(data: Path | None, labelled: dict[str, list[Series]]) -> dict[str, list[Array]]:
@@ -75,7 +91,7 @@ def gap_score(X: Array, hidden: Array, filled: Array) -> float:
 def _skab(path: Path) -> Series:
     table = pd.read_csv(path, sep=";", index_col=0)
     X = table.drop(columns=["anomaly", "changepoint"]).to_numpy(float)
-    return Series(np.ascontiguousarray(X), table["anomaly"].to_numpy()[400:] > 0)
+    return Series(np.ascontiguousarray(X), table["anomaly"].to_numpy()[400:] > 0, step_s=1)
 
 
 def _smd(path: Path) -> Series:
@@ -86,7 +102,13 @@ def _smd(path: Path) -> Series:
         causes.append((start, end, [int(sensor) - 1 for sensor in sensors.split(",")]))
     with np.load(path) as arrays:
         X = np.vstack([arrays["train"], arrays["test"]]).astype(float)
-        return Series(X, arrays["test_label"] > 0, tuple(causes))
+        return Series(X, arrays["test_label"] > 0, tuple(causes), 60)
+
+
+def _faults(path: Path) -> Series:
+    with np.load(path) as arrays:
+        X = np.vstack([arrays["train"], arrays["test"]]).astype(float)
+        return Series(X, arrays["test_label"] > 0, step_s=float(arrays["step_s"]))
 
 
 def _simulate_faults(seed: int) -> Series:

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from river import anomaly, preprocessing
-from sklearn.decomposition import PCA, IncrementalPCA
+from scipy.signal import lfilter
+from sklearn.decomposition import PCA
 from sklearn.metrics import average_precision_score
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
@@ -18,6 +19,7 @@ import driftspan as ds
 from benchmarks._harness import DRIFTSPAN, Table, race, watch_process
 from benchmarks._sensor_data import (
     Series,
+    further_sets,
     gap_score,
     gap_sets,
     hidden_cells,
@@ -25,6 +27,7 @@ from benchmarks._sensor_data import (
     simulate,
 )
 from driftspan._types import Array
+from driftspan.monitor import MonitorResult
 
 Sets = dict[str, list[Series]]
 
@@ -33,47 +36,48 @@ def run(data: Path | None) -> Iterator[Table]:
     sets = labelled_sets(data)
     servers = list(sets.values())[-1]
     with threadpool_limits(1):
-        yield _detection(sets)
-        yield _alarms(sets)
+        every = sets | further_sets(data)
+        yield _detection(every)
+        yield _sound_data()
+        yield _blame(servers)
+        if "tep" in every:
+            yield _tennessee_eastman(every["tep"])
         yield _planted(servers)
         yield _gaps(gap_sets(data, sets))
         yield _speed(servers[0].X)
     yield _command()
 
 
-def _monitor_scores(series: Series) -> Array:
-    return ds.Monitor().track(series.X).score
+def _learning(series: Series) -> MonitorResult:
+    return ds.Monitor().track(series.X, times=series.times)
 
 
-def _monitor_scores_with_gaps(series: Series) -> Array:
-    return ds.Monitor().track(np.where(hidden_cells(series.X), np.nan, series.X)).score
+def _trained(series: Series) -> Array:
+    n, times = series.n_unscored, series.times
+    before, after = (None, None) if times is None else (times[:n], times[n:])
+    monitor = ds.Monitor().fit(series.X[:n], times=before)
+    return monitor.decompose(series.X[n:], times=after).score
+
+
+def _mahalanobis(series: Series) -> Array:
+    X = pd.DataFrame(series.X).ffill().bfill().fillna(0).to_numpy()
+    mean, spread = X[: series.n_unscored].mean(axis=0), X[: series.n_unscored].std(axis=0)
+    is_constant = spread <= 1e-9 * np.maximum(np.abs(mean), 1e-3)
+    Z = (X - mean) / np.where(is_constant, np.maximum(np.abs(mean), 1) / 100, spread)
+    covariance = np.cov(Z[: series.n_unscored], rowvar=False)
+    covariance += np.diag(covariance.diagonal() / 100 + 1e-4)
+    distance = np.log((np.linalg.solve(covariance, Z.T).T * Z).mean(axis=1) + 1e-3)
+    return pd.Series(distance).ewm(alpha=0.3, adjust=False).mean().to_numpy()
 
 
 def _static_pca(series: Series) -> Array:
-    Z = StandardScaler().fit(series.X[: series.n_unscored]).transform(series.X)
+    X = pd.DataFrame(series.X).ffill().bfill().to_numpy()
+    Z = StandardScaler().fit(X[: series.n_unscored]).transform(X)
     pca = PCA(0.9).fit(Z[: series.n_unscored])
     coefficients = pca.transform(Z)
     inside = (coefficients**2 / pca.explained_variance_).sum(axis=1)
     off = ((Z - pca.inverse_transform(coefficients)) ** 2).sum(axis=1)
     return sum(part / part[: series.n_unscored].mean() for part in (inside, off))
-
-
-def _incremental_pca(series: Series) -> Array:
-    X, batch = series.X, 50 if len(series.X) < 5000 else 200
-    scaler, pca, scores = StandardScaler(), IncrementalPCA(X.shape[1] // 4), np.zeros(len(X))
-    for start in range(0, len(X), batch):
-        rows = X[start : start + batch]
-        if start:
-            Z = scaler.transform(rows)
-            residual = Z - pca.inverse_transform(pca.transform(Z))
-            scores[start : start + batch] = (residual**2).sum(axis=1)
-        if len(rows) == batch:
-            pca.partial_fit(scaler.partial_fit(rows).transform(rows))
-    return scores
-
-
-def _river(series: Series) -> Array:
-    return np.array(_through_river(_as_dicts(series.X), scaled=True))
 
 
 def _as_dicts(X: Array) -> list[dict[int, float]]:
@@ -93,52 +97,103 @@ def _through_river(rows: list[dict[int, float]], *, scaled: bool) -> list[float]
 def _detection(sets: Sets) -> Table:
     table = Table(
         "Detection",
-        "Average precision without point adjustment, each row scored before it is learnt; the mean "
-        "over each set's series, then over the sets. Static PCA (90% of the variance, T² + Q) is "
-        "fitted to the unscored first rows. IncrementalPCA scores standardised batches by their "
-        "residual at a quarter of the full rank. River has a MinMaxScaler in front.",
-        ["Method", *sets, "Mean"],
+        "Average precision without point adjustment; means over each set's series. Learning, the "
+        "monitor streams all rows, and is asked for 1% false alarms. The others are fitted to the "
+        "unscored first rows: the smoothed log Mahalanobis distance, and PCA (90% of the variance, "
+        "T² + Q).",
+        [
+            "Set",
+            "Learning",
+            "Trained",
+            "Mahalanobis",
+            "PCA",
+            "False alarms",
+            "Faulty rows in alarm",
+        ],
     )
-    methods: dict[str, Callable[[Series], Array]] = {
-        "Monitor": _monitor_scores,
-        "Monitor, 20% of the cells hidden": _monitor_scores_with_gaps,
-        "scikit-learn PCA, static": _static_pca,
-        "scikit-learn IncrementalPCA": _incremental_pca,
-        "River HalfSpaceTrees": _river,
-    }
-    for name, scores in methods.items():
-        means = [
-            np.mean([average_precision_score(s.faulty, scores(s)[s.n_unscored :]) for s in group])
-            for group in sets.values()
-        ]
-        table.add(name, *means, np.mean(means))
+
+    def figures(series: Series) -> list[float]:
+        result, faulty = _learning(series), series.faulty
+        scores = result.score, _trained(series), _mahalanobis(series), _static_pca(series)
+        alarm = result.alarm[series.n_unscored :]
+        precisions = [average_precision_score(faulty, score[-len(faulty) :]) for score in scores]
+        return [*precisions, alarm[~faulty].mean(), alarm[faulty].mean()]
+
+    rows = {name: np.mean([figures(s) for s in group], axis=0) for name, group in sets.items()}
+    every = list(rows.values())
+    rows |= {"Mean": np.mean(every, axis=0), "Median": np.median(every, axis=0)}
+    for name, row in rows.items():
+        table.add(name, *row[:4], f"{row[4]:.1%}", f"{row[5]:.1%}")
     return table
 
 
-def _alarms(sets: Sets) -> Table:
+def _sound_data() -> Table:
     table = Table(
-        "Alarms and blame",
-        "Asked for 1% false alarms; means over each set's series. The top sensor has the highest "
-        "blame summed over a labelled event. Gaussian data is 10,000 independent rows of rank 4 "
-        "plus noise.",
-        ["Data", "False alarms", "Faulty rows in alarm", "Top sensor is labelled", "Best constant"],
+        "Sound data",
+        "Asked for 1% false alarms. Three causes behind 10 sensors, a row every 5 minutes; 6,000 "
+        "rows are streamed or fitted, and 20,000 more are judged. The range of the alarms and the "
+        "sum of the events over five seeds.",
+        ["Data", "Alarms, learning", "Events", "Alarms, trained", "Events"],
     )
-    for name, group in sets.items():
-        rates, hits, constant = [], [], Counter[int]()
-        for series in group:
-            result = ds.Monitor().track(series.X)
-            alarm, blame = result.alarm[series.n_unscored :], result.blame[series.n_unscored :]
-            rates.append([alarm[~series.faulty].mean(), alarm[series.faulty].mean()])
-            for start, end, sensors in series.causes:
-                hits.append(blame[start : end + 1].sum(axis=0).argmax() in sensors)
-                constant.update(sensors)
-        shares = [np.mean(hits), max(constant.values()) / len(hits)] if hits else []
-        cells = [f"{share:.1%}" for share in (*np.mean(rates, axis=0), *shares)]
-        table.add(name, *cells, *["–"] * (4 - len(cells)))
-    for width in (8, 38, 500):
-        result = ds.Monitor().track(ds.datasets.make_stream(10_000, width, 4, noise=0.1).X)
-        rate = result.alarm[result.ready].mean()
-        table.add(f"Gaussian, {width} sensors", f"{rate:.1%}", "–", "–", "–")
+    kinds = {
+        "independent": (0, 0, 0),
+        "autocorrelation 0.9": (0.9, 0, 0),
+        "a daily season": (0, 2, 0),
+        "three modes": (0, 0, 4),
+        "all three": (0.9, 2, 4),
+    }
+    n = 26_000
+    for name, (rho, daily, modes) in kinds.items():
+        outcomes = []
+        for rng in map(np.random.default_rng, range(5)):
+            causes = lfilter([np.sqrt(1 - rho**2)], [1, -rho], rng.normal(size=(n, 3)), axis=0)
+            X = causes @ rng.normal(size=(3, 10)) + rng.normal(0, 0.1, (n, 10))
+            X += daily * np.sin(2 * np.pi * np.arange(n)[:, None] / 288 + rng.uniform(0, 6, 10))
+            mode = np.repeat(np.arange(n) % 3, rng.integers(100, 500, n))[:n]
+            X += modes * rng.normal(size=(3, 10))[mode]
+            rows = pd.DataFrame(X, pd.date_range("2024-01-01", periods=n, freq="5min"))
+            learning, trained = ds.Monitor(), ds.Monitor().fit(rows[:6000]).freeze()
+            learning.track(rows[:6000])
+            results = learning.track(rows[6000:]), trained.track(rows[6000:])
+            outcomes.append([(result.alarm.mean(), len(result.events)) for result in results])
+        cells: list[object] = []
+        for rates, events in np.transpose(outcomes, (1, 2, 0)):
+            cells += f"{rates.min():.1%} to {rates.max():.1%}", int(events.sum())
+        table.add(name, *cells)
+    return table
+
+
+def _blame(servers: list[Series]) -> Table:
+    table = Table(
+        "Blame",
+        "How often the sensor with the highest blame, summed over a labelled event of the "
+        "38-sensor series, is one of those labelled; and the best that one fixed sensor does.",
+        ["Events", "Monitor", "Best constant"],
+    )
+    hits, constant = [], Counter[int]()
+    for series in servers:
+        blame = ds.Monitor().track(series.X).blame[series.n_unscored :]
+        for start, end, sensors in series.causes:
+            hits.append(blame[start : end + 1].sum(axis=0).argmax() in sensors)
+            constant.update(sensors)
+    table.add(len(hits), f"{np.mean(hits):.1%}", f"{max(constant.values()) / len(hits):.1%}")
+    return table
+
+
+def _tennessee_eastman(runs: list[Series]) -> Table:
+    table = Table(
+        "Tennessee Eastman",
+        "Trained on 500 rows, with the threshold at the tenth-highest score of the 960 normal "
+        "test rows. The share of faulty rows that are missed; mean of the 21 faults.",
+        ["Monitor", "Mahalanobis", "PCA"],
+    )
+    missed = []
+    for method in _trained, _mahalanobis, _static_pca:
+        scored = [(method(run)[-len(run.faulty) :], run.faulty) for run in runs]
+        missed.append(
+            np.mean([(s[faulty] <= np.sort(s[:960])[-10]).mean() for s, faulty in scored])
+        )
+    table.add(*missed)
     return table
 
 

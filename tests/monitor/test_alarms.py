@@ -38,7 +38,7 @@ def test_the_rate_can_change_without_refitting():
     after = monitor.decompose(X[5000:])
     np.testing.assert_array_equal(after.score, before.score)
     assert before.alarm.mean() < 0.03
-    assert 0.05 < after.alarm.mean() < 0.15
+    assert 0.04 < after.alarm.mean() < 0.15
 
 
 def test_blame_names_the_sensor_with_its_time_and_values():

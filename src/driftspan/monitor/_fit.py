@@ -26,7 +26,7 @@ _N_ASKED = 192  # Rows whose neighbours are looked up, to learn how far those us
 _OWN_STRETCH = 50  # Rows this close in time are alike anyway, and do not count as neighbours.
 # Exemplars come from this first part of the stream: a few rows of an unnoticed fault would
 # otherwise be neighbours enough for all the rest of it.
-_OLD = 0.75
+_OLD = 2 / 3
 _ROUNDING = 1e-9  # Relative differences below this are no movement.
 _CONSTANT_WIDTH = 1e-4  # Of its value: the unit of a sensor that has never moved.
 _LEAST_SPREAD = 0.3  # In widths.

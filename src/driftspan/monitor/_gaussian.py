@@ -24,6 +24,7 @@ class Solve(NamedTuple):
     gradient: Array  # precision @ error
     diagonal: Array  # Of the precision of the visible cells.
     hidden: Array  # 1 or 0
+    before: Array  # The hidden cells' errors, before those are replaced.
     order: Array  # The hidden joint cells, in the order in which they were hidden.
     factor: Array  # Their rows of the precision's Cholesky factor.
 
@@ -108,12 +109,17 @@ def explain(precision: Array, solve: Solve, n_hidden: int, limit: float, surpris
         for j in range(precision.shape[1]):
             surprise[j] = surprise[j] if hidden[j] else min(gradient[j] ** 2 / diagonal[j], most)
     for a in range(n_hidden):
-        error[solve.order[a]] = 0
+        cell = solve.order[a]
+        solve.before[cell], error[cell] = error[cell], 0
     for a in range(n_hidden - 1, -1, -1):
         column, total = solve.factor[a], _F(0)
         for j in range(len(column)):
             total += column[j] * error[j]
-        error[solve.order[a]] = -total / column[solve.order[a]]
+        cell = solve.order[a]
+        error[cell] = -total / column[cell]
+        # A suspect is cleared, as far as it agrees with the cells that remain.
+        off = solve.before[cell] - error[cell]
+        surprise[cell] = min(surprise[cell], off * off * precision[cell, cell])
 
 
 @nonallocating

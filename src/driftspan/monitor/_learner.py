@@ -21,8 +21,8 @@ _AT_REST = 1 / 3  # A sensor that reads its median this often cannot be told to 
 _TIMES_TO_BE_NORMAL = 6  # Five alike are a fault that keeps coming back; more are a way of working.
 _MOST_RECALLED = 32
 _MUCH = 0.25  # Alike events that cover this share of the stream need not recur that often.
-# Unless they cover this share of the rows since the first, they must be of like length too.
-_COMMON, _SAME_LENGTH = 0.05, 1.5
+# Others must cover this share of a long stretch, or keep to a timetable, or be mere blips.
+_COMMON, _LONG_ENOUGH = 0.05, 10_000
 _ALIKE = 0.5  # The distance between two events' signatures, over their length.
 _DRIFT_REVIEWS = 3  # In a row, so that a passing excursion is no drift.
 
@@ -153,13 +153,15 @@ class Learner:
         self.recalled = [*self.recalled[1 - _MOST_RECALLED :], (start, end, signature)]
         signatures = np.array([each[2] for each in self.recalled])
         alike = ((signatures - signature) ** 2).sum(axis=1) <= _ALIKE**2 * signature @ signature
-        starts, ends = np.array([each[:2] for each in self.recalled]).T
-        lengths = ends + 1 - starts
-        total = lengths[alike].sum()
-        is_much = total >= min(accept_after, _MUCH * end) and np.count_nonzero(alike) > 1
-        if not is_much and total < _COMMON * (end - starts[alike].min(initial=end)):
-            alike &= np.abs(np.log(lengths / lengths[-1])) < np.log(_SAME_LENGTH)
-        if not is_much and np.count_nonzero(alike) < _TIMES_TO_BE_NORMAL:
+        starts, ends = np.array([each[:2] for each in self.recalled])[alike].T
+        total, intervals = (ends + 1 - starts).sum(), np.diff(starts[-_TIMES_TO_BE_NORMAL:])
+        is_much = len(starts) > 1 and total >= min(accept_after, _MUCH * end)
+        is_habit = len(starts) >= _TIMES_TO_BE_NORMAL and (
+            total >= _COMMON * max(end - starts[0], min(end, _LONG_ENOUGH))
+            or intervals.max() < 2 * intervals.min()
+            or end - start < 2 * SETTLING_ROWS
+        )
+        if not (is_much or is_habit):
             return False
         self.accept([list(self.recalled[k][:2]) for k in np.flatnonzero(alike)])
         self.recalled = [self.recalled[k] for k in np.flatnonzero(~alike)]

@@ -29,11 +29,12 @@ from driftspan.monitor._screen import FEED, INFINITE, STUCK, Habits, new_habits,
 from driftspan.monitor._times import EPOCH
 from driftspan.state import snapshot_part
 
-_GROWTH = 1.5  # The scorer is fitted again once a sensor has this many times as many readings,
+_GROWTH = 2  # The scorer is fitted again once a sensor has this many times as many readings,
 _LONGEST_INTERVAL = 8192  # or after this many rows.
 # A fit leaves out this latest share of the stream, up to so many rows. A fault may have begun
 # there that has not yet shown.
 _DELAY, _LONGEST_DELAY = 1 / 3, 1000
+_HOLD_ROWS = 400  # For which an event keeps its threshold, so that it cannot end by lifting that.
 _YOUNG_SHARE = 0.4  # A change that covers this share of all rows is as normal as the rest.
 _ATTENTION_ROWS = 2000  # For which the repairer works harder after a gap.
 _BUSY_STRIDE, _IDLE_STRIDE = 4, 13  # It learns from one row in this many, with and without gaps.
@@ -239,7 +240,10 @@ class Pipeline:
         if self.learner.set_aside(event.start, event.end, signature, settings.accept_after):
             events.append(acceptance(event, event.closed, label_of(event.closed)))
             self.readings_to_refit[:] = 0
-        elif event.seen[0] == self.last_seen:
+        elif (
+            event.seen[0] == self.last_seen
+            and not self.habits[_RESTS, self.policy.state[0]["awaited"]]
+        ):
             self.readings_to_refit[:] = 0  # It may be a sentinel, which a fit would find.
         self.last_seen = event.seen[0]
 
@@ -297,11 +301,11 @@ class Pipeline:
         """Take in what the latest rows have shown, and make room for the next."""
         learner, memory, age = self.learner, self.learner.memory, self.n_learnt
         latest = slice(max(memory.count - age + self.reviewed, 0), memory.count)
-        # An event is judged by one threshold from its start to its end.
-        if not self.log.kind and age - self.levelled >= min(age // 8, 2 * LONGEST_INTAKE - STRETCH):
+        is_held = self.log.kind and self.position - self.log.opened <= _HOLD_ROWS
+        if not is_held and age - self.levelled >= min(age // 8, 2 * LONGEST_INTAKE - STRETCH):
             set_levels(self.policy, self.rate, age)
             self.levelled, row = age, self.position - 1
-            if drift := learner.drift(memory.rows[latest][::8]):
+            if not self.log.kind and (drift := learner.drift(memory.rows[latest][::8])):
                 column, seen, error, size = drift
                 named = self.log.name([column]), (seen,), (seen - error,), (size**2,)
                 events.append(moment("drift", row, label_of(row), *named)._replace(severity=size))
@@ -357,4 +361,4 @@ class Pipeline:
         return other
 
 
-_READINGS = Habits._fields.index("n_readings")
+_READINGS, _RESTS = map(Habits._fields.index, ("n_readings", "rests"))

@@ -11,6 +11,8 @@ comes from a histogram of the values that rows got before they were learnt.
 """
 
 import math
+from functools import cache
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -30,17 +32,19 @@ _RARE = 0.01
 # Sudden scores this at `_RARE`, a little more than broad does on Gaussian data; and `_FOLLOW` of
 # whatever broad is higher. It and steady grow more slowly than broad, which ranks faults better.
 _ANCHOR, _FOLLOW, _SLOPES = 0.9, 0.5, (1.0, 0.35, 0.35)
-_NARROW, _LEAD = 0.5, 0.25  # Sudden's decade on Gaussian data, and the most that steady leads by.
+_FALL = 3.0  # The slope at which they give way to broad, well short of `_RARE`.
+_LEAD = 0.25  # The most that steady scores above sudden, at `_RARE`.
 _FEWEST_BEYOND = 5  # A quantile needs this many values above it; further out the tail is extended.
 # The most that a decade of rarity may span, in interquartile ranges; for a Gaussian it is 1. A
 # heavier tail is taken for faults, which must not lift the threshold above themselves.
-_HEAVIEST = (1.5, 8, 8)
+_HEAVIEST = (1.7, 8.0, 8.0)
 _HISTORY_ROWS, _AGE_SHARE = 10_000, 0.25  # Old values fade over the fewer of these rows.
 _ROWS_COUNTED = 20  # Of an event.
 _N_BINS, _LOWEST, _BINS_PER_UNIT = 384, -4.0, 24.0
 _LOWER_EDGES = _LOWEST + np.arange(_N_BINS)[::-1] / _BINS_PER_UNIT
 # Evidence is in decades of rarity beyond `_RARE`. A row adds its own, less the allowance.
-_ALLOWANCE, _MOST_PER_ROW, _ENOUGH = 0.5, 2.0, 16.0
+_ALLOWANCE, _MOST_PER_ROW, _ENOUGH = 1.0, 2.0, 16.0
+_LONGEST_RUN = 150  # So many rare rows on end are enough, however narrowly each passes.
 _EXTREME = 1.5  # Decades at which one row is enough, if both its past and its peers deny it.
 _RECENT_RATE = 0.005
 
@@ -106,7 +110,7 @@ def set_levels(policy: Policy, rate: float, age: int | None = None) -> None:
     scores = [levels[0]]
     anchor = _ANCHOR + _FOLLOW * max(rares[_BROAD] - _ANCHOR - _LEAD, 0)
     # The sudden statistic gives the surer rate of alarms, unless heavy tails make it say little.
-    lead = min(decades[_SUDDEN] - _NARROW, _LEAD)
+    lead = min(decades[_SUDDEN] - _gaussian_decade(policy.tally.shape[1]) - _LEAD / 3, _LEAD)
     state["anchor"] = 0, anchor, anchor + max(lead, -_LEAD / 2)
     scores += [state["anchor"][k] + _SLOPES[k] * (levels[k] - rares[k]) for k in (_SUDDEN, _STEADY)]
     # Alone, each would alarm at the whole rate. So raise the highest level by the others' share.
@@ -116,6 +120,13 @@ def set_levels(policy: Policy, rate: float, age: int | None = None) -> None:
     )
     shares = [10 ** ((score - top) / span) for score, span in zip(scores, spans, strict=True)]
     state["threshold"] = top + math.log10(sum(shares)) * min(spans)
+
+
+@cache
+def _gaussian_decade(n: int) -> float:
+    """The span of a decade for the sudden statistic of n independent Gaussian sensors."""
+    worst = [NormalDist().inv_cdf((1 + (1 - share) ** (1 / n)) / 2) for share in (_RARE, 0.5)]
+    return math.log((worst[0] ** 2 + 1) / (worst[1] ** 2 + 1)) / math.log10(0.5 / _RARE)
 
 
 def _levels(above: Array, rate: float, heaviest: float) -> tuple[float, float, float]:
@@ -202,6 +213,7 @@ def _score(state: Array, row: Array) -> float:
     score = value[_BROAD]
     for k in range(_SUDDEN, len(value)):
         other = state["anchor"][k] + _SLOPES[k] * (value[k] - rare[k])
+        other -= max(rare[k] - decade[k] - value[k], 0.0) * _FALL
         score = other if other > score else score
     return score  # type: ignore[no-any-return]
 
@@ -214,7 +226,8 @@ def _weigh(state: Array, row: Array) -> None:
         decades = (value[k] - rare[k]) / decade[k]
         most = decades if decades > most else most
     is_alarm = row[SCORE] > row[THRESHOLD]
-    state["evidence"] += min(most - _ALLOWANCE, _MOST_PER_ROW if is_alarm else 0.0)
+    step = min(most - _ALLOWANCE, _MOST_PER_ROW if is_alarm else 0.0)
+    state["evidence"] += max(step, _ENOUGH / _LONGEST_RUN) if is_alarm and most > 0 else step
     extreme = rare[_SUDDEN] + _EXTREME * decade[_SUDDEN]
     state["is_sudden"] = is_alarm and value[_SUDDEN] > extreme and row[LEVEL] > SUSPECT * 1.5
     if state["is_sudden"] or state["evidence"] >= _ENOUGH:

@@ -30,7 +30,7 @@ class MonitorResult:
     alarm : per row
         Whether the score is above the threshold or a sensor is stuck. False during warm-up.
     events : list of Event
-        The events that ended during this call, then those still open, in the order of their ends.
+        The events that closed during this call, in that order, then those still open.
     """
 
     __slots__ = ("_cells", "_like", "_stats", "alarm", "events")
@@ -43,7 +43,7 @@ class MonitorResult:
 
     @property
     def score(self) -> Any:
-        """Per row: about 0 if ordinary; each 1 higher is e times the squared distance."""
+        """Per row: on a logarithmic scale, and up to about 1 if ordinary."""
         return self._stats.T[SCORE]
 
     @property

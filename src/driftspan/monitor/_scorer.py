@@ -121,9 +121,9 @@ def score_rows(
 ) -> None:
     """Judge each row of X, in which NaN is missing. The last four arrays are `Opinions`."""
     n_joint, v = matrices.shape[1], vectors
-    s = np.zeros((12, v.shape[1]), _F)
+    s = np.zeros((13, v.shape[1]), _F)
     solve = Solve(
-        s[0], s[1], s[2], s[3], np.empty(n_joint, np.int64), np.empty(matrices.shape[1:], _F)
+        s[0], s[1], s[2], s[3], s[12], np.empty(n_joint, np.int64), np.empty(matrices.shape[1:], _F)
     )
     query, distances = np.empty(n_joint + 1, _F), np.empty(exemplars.shape[1], _F)
     row = _Row(
