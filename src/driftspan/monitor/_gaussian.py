@@ -25,6 +25,7 @@ class Solve(NamedTuple):
     diagonal: Array  # Of the precision of the visible cells.
     hidden: Array  # 1 or 0
     before: Array  # The hidden cells' errors, before those are replaced.
+    inverse: Array  # A row of the factor's inverse.
     order: Array  # The hidden joint cells, in the order in which they were hidden.
     factor: Array  # Their rows of the precision's Cholesky factor.
 
@@ -86,11 +87,12 @@ def _hide(precision: Array, solve: Solve, cell: int, n_hidden: int) -> None:
 
 
 @nonallocating
-def explain(precision: Array, solve: Solve, n_hidden: int, limit: float, surprise: Array) -> None:
+def explain(precision: Array, solve: Solve, n_hidden: int, limit: float, surprise: Array) -> int:
     """Give each visible cell its squared residual, given the others, in deviations.
 
     A bad cell makes its peers look bad too. So the worst are hidden one by one, and the rest are
     judged without them. At the end, hidden cells' errors are set to their conditional means.
+    Returns the new number of hidden cells.
     """
     gradient, diagonal, hidden, error = solve.gradient, solve.diagonal, solve.hidden, solve.error
     n_over = 0
@@ -117,9 +119,22 @@ def explain(precision: Array, solve: Solve, n_hidden: int, limit: float, surpris
             total += column[j] * error[j]
         cell = solve.order[a]
         error[cell] = -total / column[cell]
-        # A suspect is cleared, as far as it agrees with the cells that remain.
-        off = solve.before[cell] - error[cell]
-        surprise[cell] = min(surprise[cell], off * off * precision[cell, cell])
+    return n_hidden
+
+
+@nonallocating
+def clear(solve: Solve, n_missing: int, n_hidden: int, scale: Array, surprise: Array) -> None:
+    """After `explain`: lower each suspect's surprise, if it agrees with the cells that remain."""
+    for a in range(n_missing, n_hidden - 1):
+        variance, cell = _F(0), solve.order[a]
+        for b in range(a, n_hidden):
+            total = _F(a == b)
+            for c in range(a, b):
+                total -= solve.inverse[c] * solve.factor[c, solve.order[b]]
+            solve.inverse[b] = total / solve.factor[b, solve.order[b]]
+            variance += solve.inverse[b] ** 2
+        off = solve.before[cell] - solve.error[cell]
+        surprise[cell] = min(surprise[cell], scale[cell] * off * off / variance)
 
 
 @nonallocating

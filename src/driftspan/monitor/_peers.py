@@ -63,11 +63,18 @@ def learn_peers(former: Peers | None, rows: Array, missing: Array) -> Peers:
 @kernel
 def consult(scaling: Array, precision: Array, diagonal: Array, X: Array, opinion: Array) -> None:
     """Fill `opinion` with each cell's expected value, given the rest of its row."""
-    s, (mean, gain) = np.zeros((7, len(diagonal)), np.float32), (scaling[0], scaling[1])
+    s, (mean, gain) = np.zeros((8, len(diagonal)), np.float32), (scaling[0], scaling[1])
     solve = Solve(
-        s[0], s[1], s[2], s[3], s[4], np.empty(len(precision), np.int64), np.empty_like(precision)
+        s[0],
+        s[1],
+        s[2],
+        s[3],
+        s[4],
+        s[5],
+        np.empty(len(precision), np.int64),
+        np.empty_like(precision),
     )
-    z, surprise = s[5], s[6]
+    z, surprise = s[6], s[7]
     for t in range(len(X)):
         for j in range(len(mean)):
             value = (X[t, j] - mean[j]) * gain[j]

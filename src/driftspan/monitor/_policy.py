@@ -37,7 +37,7 @@ _LEAD = 0.25  # The most that steady scores above sudden, at `_RARE`.
 _FEWEST_BEYOND = 5  # A quantile needs this many values above it; further out the tail is extended.
 # The most that a decade of rarity may span, in interquartile ranges; for a Gaussian it is 1. A
 # heavier tail is taken for faults, which must not lift the threshold above themselves.
-_HEAVIEST = (1.7, 8.0, 8.0)
+_HEAVIEST = (1.8, 8.0, 8.0)
 _HISTORY_ROWS, _AGE_SHARE = 10_000, 0.25  # Old values fade over the fewer of these rows.
 _ROWS_COUNTED = 20  # Of an event.
 _N_BINS, _LOWEST, _BINS_PER_UNIT = 384, -4.0, 24.0

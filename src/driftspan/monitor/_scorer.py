@@ -19,7 +19,15 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel, nonallocating
 from driftspan.kernels.wide import combine
-from driftspan.monitor._gaussian import SUSPECT, Solve, explain, integrate, multiply, residual_of
+from driftspan.monitor._gaussian import (
+    SUSPECT,
+    Solve,
+    clear,
+    explain,
+    integrate,
+    multiply,
+    residual_of,
+)
 from driftspan.monitor._result import (
     AVERAGE,
     BROAD,
@@ -121,9 +129,16 @@ def score_rows(
 ) -> None:
     """Judge each row of X, in which NaN is missing. The last four arrays are `Opinions`."""
     n_joint, v = matrices.shape[1], vectors
-    s = np.zeros((13, v.shape[1]), _F)
+    s = np.zeros((14, v.shape[1]), _F)
     solve = Solve(
-        s[0], s[1], s[2], s[3], s[12], np.empty(n_joint, np.int64), np.empty(matrices.shape[1:], _F)
+        s[0],
+        s[1],
+        s[2],
+        s[3],
+        s[12],
+        s[13],
+        np.empty(n_joint, np.int64),
+        np.empty(matrices.shape[1:], _F),
     )
     query, distances = np.empty(n_joint + 1, _F), np.empty(exemplars.shape[1], _F)
     row = _Row(
@@ -254,10 +269,11 @@ def _judge_level(
         inside += ((z[j] - residual) * row.stretch[j]) ** 2
     stats[DISTANCE_OFF] = math.sqrt(off / max(n_seen, 1))
     stats[DISTANCE_IN] = math.sqrt(inside / max(n_seen, 1))
-    explain(precision, solve, n_hidden, SUSPECT, row.level_surprise)
+    n_all = explain(precision, solve, n_hidden, SUSPECT, row.level_surprise)
     for j in range(len(z)):
         row.level_surprise[j] *= row.stretch[j]
     stats[LEVEL] = _largest(row.level_surprise, v.tail_weight)
+    clear(solve, n_hidden, n_all, row.stretch, row.level_surprise)
     return distance / max(n_seen, 1)
 
 
@@ -285,7 +301,7 @@ def _judge_innovation(
         n_visible += _F(1) - solve.hidden[j]
     n_visible = min(n_visible - (len(z) - n) * (clock["n_unbroken"] > 0), n)
     n_hidden, distance = integrate(matrices[3], v.innovation_diagonal, solve)
-    explain(matrices[3], solve, n_hidden, SUSPECT, row.innovation_surprise)
+    n_all = explain(matrices[3], solve, n_hidden, SUSPECT, row.innovation_surprise)
     for j in range(len(z)):
         error = z[j] - forecast[j]
         forecast[j] += error - residual_of(solve, error, j)
@@ -296,6 +312,7 @@ def _judge_innovation(
         if v.age[j] >= too_old:
             row.innovation_surprise[j] = row.level_surprise[j]
     stats[JUMP] = _largest(row.innovation_surprise, v.tail_weight)
+    clear(solve, n_hidden, n_all, row.stretch, row.innovation_surprise)
     return distance / (clock["usual_innovation"] * n_visible) if n_visible >= 1 else level
 
 
