@@ -41,6 +41,11 @@ def test_text_may_be_padded_with_zero_bytes(read):
     assert block.labels["site"].to_list() == ["north"] * 300
 
 
+@pytest.mark.filterwarnings("error")
+def test_infinity_in_a_column_that_could_be_a_tag(read):
+    assert read("channel,a\n1,0.5\ninf,0.7\n2,0.1\n").block.values[1].tolist() == [np.inf, 0.7]
+
+
 def test_a_whole_row_after_zero_bytes_is_kept(read):
     text = FRAME.write_csv().replace("\n2024-03-01T02:00", "\n" + "\0" * 140 + "2024-03-01T02:00")
     np.testing.assert_array_equal(read(text).block.values, VALUES)

@@ -153,7 +153,9 @@ def _find_roles(survey: Survey, stated: Roles) -> tuple[Roles, dict[str, Words]]
     wordy = [name for name in wordy if stated.get(name) is None]
     numbered = []
     if reader.options.value or len(survey.values) <= 3 or any(map(is_value_name, reader.names)):
-        numbered = [n for n, v in survey.values.items() if may_be_tag(n) and not np.any(v % 1 > 0)]
+        numbered = [
+            n for n, v in survey.values.items() if may_be_tag(n) and not np.any(v > np.floor(v))
+        ]
     words = survey.words([*wordy, *(name for name in numbered if name not in stated)])
     for name in wordy:
         is_state = _roles.state_words(words[name], is_sensor=False) is not None
