@@ -8,7 +8,7 @@ DAY_S = 86_400.0
 WEEK_S = 7 * DAY_S
 # Periods and their knots, simplest first. The mean is linear between knots.
 _SEASONS = ((DAY_S, 8), (DAY_S, 24), (WEEK_S, 56), (WEEK_S, 168))
-_FEWEST_CYCLES = 2
+_FEWEST_CYCLES = {DAY_S: 2, WEEK_S: 5}  # Modes that last days can pass for a week's pattern.
 _CLEAR_GAIN = 0.2  # In log variance, summed over the sensors: a fifth of one sensor's variance.
 _FEWEST_ROWS = 8
 _SEPARATION = 6.0  # Deviations between two modes: fewer than 1 row in 500 is then mistaken.
@@ -23,7 +23,7 @@ def fit_season(Z: Array, seconds: Array) -> tuple[float, Array]:
     best, found = _CLEAR_GAIN, None
     span = np.ptp(seconds)
     for period_s, n_knots in _SEASONS:
-        if not span >= _FEWEST_CYCLES * period_s:
+        if not span >= _FEWEST_CYCLES[period_s] * period_s:
             break
         centered = Z - Z.mean(axis=0)
         design, odd = _hats(seconds / period_s, n_knots), (seconds - seconds[0]) // period_s % 2 > 0
