@@ -3,7 +3,7 @@ import pytest
 
 from driftspan._matrices import gaussian
 from driftspan.kernels import linalg, wide
-from driftspan.kernels.regression import new_fit, robust_solve
+from driftspan.kernels.robust import new_regression, regress
 from driftspan.kernels.running import step_quantile
 
 real_and_complex = pytest.mark.parametrize("dtype", [np.dtype(float), np.dtype(complex)])
@@ -38,19 +38,22 @@ def test_a_singular_system_gives_zero_for_the_lost_direction():
 
 @real_and_complex
 @pytest.mark.parametrize("share", [0, 0.05, 0.3])
-def test_robust_solve_matches_a_fit_to_the_good_cells(share, dtype):
+def test_regress_matches_a_fit_to_the_good_cells(share, dtype):
     rng, matches = np.random.default_rng(0), 0
-    basis = gaussian(rng, (4, 120), dtype)
-    gram = basis.conj() @ basis.T
+    basis = np.ascontiguousarray(np.linalg.qr(gaussian(rng, (120, 4), dtype))[0].T)
+    prior = np.zeros((4, 4), dtype)
     for _ in range(100):
-        values = 20 * gaussian(rng, (4,), dtype) @ basis + gaussian(rng, (120,), dtype)
+        values = 200 * gaussian(rng, (4,), dtype) @ basis + gaussian(rng, (120,), dtype)
         bad, missing = rng.random(120) < share, rng.random(120) < 0.1
         values[bad] += rng.choice([-1, 1], bad.sum()) * 10 ** rng.uniform(1.3, 3, bad.sum())
         values[missing] = np.nan
-        fit, good = new_fit(4, 120, dtype), ~bad & ~missing
-        fit.kept[missing] = 0
-        robust_solve(basis, gram, 0 * gram, values, 1.0, fit)
-        matches += np.allclose(fit.coefficients, np.linalg.lstsq(basis.T[good], values[good])[0])
+        fit, good = new_regression(basis, prior), ~bad & ~missing
+        fit.values[:], fit.dropped[:120] = values, missing
+        regress(basis, prior, 1.0, fit)
+        # Within half of the coefficients' own standard error, which is 1.
+        matches += (
+            np.abs(fit.coefficients - np.linalg.lstsq(basis.T[good], values[good])[0]).max() < 0.5
+        )
     assert matches >= (85 if share > 0.1 else 97)
 
 

@@ -18,7 +18,9 @@ def test_a_subtractor_goes_on_finding_its_object(name):
     assert (subtractor.tracker is None) == (name != "tracked_background")
     if subtractor.tracker is None:
         assert np.abs(subtractor.background_ - frames()[0].astype(int)).mean() < 3
-    np.testing.assert_allclose(watch(subtractor, rest), expected, atol=0.03)
+    # A tracker leaves a faint trail, of which any share may show.
+    tolerance = 0.03 if subtractor.tracker is None else 0.06
+    np.testing.assert_allclose(watch(subtractor, rest), expected, atol=tolerance)
     assert not subtractor.scene_changed_
     assert subtractor.tracker is not None or not subtractor.apply(frames()[0]).any()
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from driftspan.video._bands import Band
 from driftspan.video._blobs import find_regions, find_runs, keep_objects, measure_regions
 from driftspan.video._grid import ON, Grid, draw_mask, shrink
 
@@ -39,7 +40,7 @@ def test_clean_up_keeps_sure_regions_and_fills_only_holes(seed):
     level = patches(seed)
     labels, count = ndimage.label(level >= ON)
     regions = [labels == label for label in range(1, count + 1)]
-    kept = np.any([r for r in regions if r.sum() >= 20 and level[r].max() >= 193], axis=0)
+    kept = np.any([r for r in regions if r.sum() >= 20 and level[r].max() >= 170], axis=0)
     _, n_kept = clean_up(level, 20)
     assert n_kept == kept.sum() > 0
     assert (level[kept] >= ON).all()
@@ -70,7 +71,7 @@ def test_cells_are_the_means_of_their_pixels(n_channels, cell_px):
     frame = np.random.default_rng(0).integers(0, 256, (33, 47, n_channels), np.uint8)
     grid = Grid(frame.shape, cell_px, None)
     cells = grid.planes()
-    shrink(frame.reshape(33, -1), cell_px, cells, grid.stride, 0, grid.n_rows)
+    shrink(frame.reshape(33, -1), cell_px, cells, grid.stride, Band(0, grid.n_rows))
     whole = np.pad(frame, ((0, -33 % cell_px), (0, -47 % cell_px), (0, 0)), "edge")
     blocks = whole.reshape(grid.n_rows, cell_px, grid.n_columns, cell_px, n_channels)
     assert np.allclose(grid.images(cells), blocks.mean(axis=(1, 3)).transpose(2, 0, 1))

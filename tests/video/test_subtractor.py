@@ -273,7 +273,7 @@ def test_threads_change_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        (np.zeros((48, 64, 3)), "uint8 .* got float64"),
+        (np.zeros((48, 64, 3)), "uint16 .* got float64"),
         (None, "got NoneType"),
         (np.zeros((48, 64, 4), np.uint8), r"got \(48, 64, 4\)"),
         (np.zeros((48, 64), np.uint8), "64x48 grey, .* 64x48 colour"),

@@ -11,6 +11,9 @@ from driftspan.cli._execute import execute, execute_many
 from driftspan.cli._options import Freeze, RunFlags
 from driftspan.errors import InputError
 
+# Traffic crosses a part of the picture in shorter bursts than it does the whole.
+_WATCHING_GAP_S = 2.0
+
 
 def command(
     inputs: Annotated[
@@ -32,6 +35,10 @@ def command(
         list[str] | None,
         Option(metavar="'X,Y X,Y X,Y'", help="Report only what is inside; may be repeated."),
     ] = None,
+    sensitivity: Annotated[
+        float | None,
+        Option(metavar="FACTOR", help="Above 1 finds fainter objects; below, fewer. Default: 1."),
+    ] = None,
     ignore_mask: Annotated[
         Path | None,
         Option(metavar="IMAGE", help="A picture of the frame's size: white is ignored."),
@@ -45,14 +52,17 @@ def command(
         Option(metavar="SECONDS", help="When a parked object joins the background. Default: 30."),
     ] = None,
     min_area_px: Annotated[
-        int | None, Option(metavar="N", help="Drop smaller objects. Default: six cells.")
+        int | None, Option(metavar="N", help="Drop smaller objects. Default: by size.")
     ] = None,
     cell_px: Annotated[
         int | None, Option(metavar="N", help="Side of the model's cells; 1 keeps all detail.")
     ] = None,
     gap_s: Annotated[
         float | None,
-        Option(metavar="SECONDS", help="A longer pause in motion ends an event. Default: 1."),
+        Option(
+            metavar="SECONDS",
+            help="A longer pause in motion ends an event. Default: 1; 2 with --watch-polygon.",
+        ),
     ] = None,
     min_event_s: Annotated[
         float | None, Option(metavar="SECONDS", help="Shorter motion is no event. Default: 0.")
@@ -119,13 +129,14 @@ def command(
         masks=masks,
         overlay_scale=overlay_scale if overlay else None,
         clip_margin_s=clip_margin_s if clips else None,
-        gap_s=gap_s,
+        gap_s=_WATCHING_GAP_S if gap_s is None and watch_polygon else gap_s,
         min_event_s=min_event_s,
     )
     options = {
         "tracker": _tracker(method, rank) if method else None,
         "ignore": _region(ignore_mask, ignore_polygon),
         "watch": _polygons("--watch-polygon", watch_polygon),
+        "sensitivity": sensitivity,
         "absorb_after_s": absorb_after_s,
         "min_area_px": min_area_px,
         "cell_px": cell_px,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 from driftspan._threads import side_by_side
 
@@ -14,19 +15,26 @@ _PIXELS_PER_THREAD = 400_000
 _MOST_AUTOMATIC_THREADS = 4
 
 
-def split_rows(n_rows: int, n_pixels: int, n_threads: int | None) -> list[tuple[int, int]]:
-    """The first and past-the-last row of each band."""
+class Band(NamedTuple):
+    """The first and past-the-last of some rows of cells."""
+
+    first: int
+    last: int
+
+
+def split_rows(n_rows: int, n_pixels: int, n_threads: int | None) -> list[Band]:
+    """One band for each thread."""
     if n_threads is None:
         n_threads = min(_MOST_AUTOMATIC_THREADS, os.cpu_count() or 1)
     n_chunks = -(-n_rows // CHUNK_ROWS)
     count = max(1, min(n_threads, n_pixels // _PIXELS_PER_THREAD, n_chunks))
     cuts = [min(n_rows, band * n_chunks // count * CHUNK_ROWS) for band in range(count + 1)]
-    return list(pairwise(cuts))
+    return [Band(*pair) for pair in pairwise(cuts)]
 
 
-def on_bands(job: Callable[[int, int], object], bands: list[tuple[int, int]]) -> None:
-    """Call `job(first, last)` for every band, the first of them on the calling thread."""
+def on_bands(job: Callable[[Band], object], bands: list[Band]) -> None:
+    """Call `job(band)` for every band, the first of them on the calling thread."""
     if len(bands) == 1:
-        job(*bands[0])
+        job(bands[0])
         return
-    side_by_side(lambda band: job(*band), bands)
+    side_by_side(job, bands)

@@ -6,13 +6,27 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel, nonallocating
-from driftspan.video._grid import ON, repeat_edges
+from driftspan.video._evidence import STRENGTH_PER_Z, Levels
+from driftspan.video._grid import ON, Planes, repeat_edges
 
 # An object needs one cell this sure; its other cells need only reach ON.
-_SURE = 193
+_SURE = 170
 _FILLED = 200
+# The blur leaves less than this of a line one cell wide, and more of an object's corner.
+_LONE, _CORNER = 108, 150
+# The last mask's cells gain this many sixteenths of their level.
+_FAVOUR = 3
+# In rain, a region of fewer cells counts only if this share of it showed in the frame before.
+_LARGEST_FLEETING, _LASTING_SHARE = 100, 0.5
+# Steps, in cells, of the filters that find what is near an object, and what lies between its parts.
+_NEARBY_STEP, _BRIDGE_STEP = 3, 4
+# An object's outline runs where its difference falls to this share of that just inside,
+# less so many deviations: faint objects keep their rim.
+_EDGE_SHARE, _UNSURE_Z = 0.5, 5.0
+# A cell that differs by this many deviations may be the core of a small object, or a sharp corner.
+_SPECK_Z = 10
 # A hole is filled if it is smaller than this share of the object around it.
-_HOLE_SHARE = 0.3
+_HOLE_SHARE = 0.2
 _TOP_BITS, _ONE = np.uint64(0x8080808080808080), np.uint64(1)
 
 # In cells. Right and bottom are exclusive, and the last two sum twice each cell's centre.
@@ -30,22 +44,71 @@ class Scratch(NamedTuple):
 
 
 @nonallocating
-def smooth_and_close(
-    evidence: Array, changed: Array, watched: Array, stride: int, scratch: Scratch, level: Array
-) -> None:
-    """Set `level` to the evidence, blurred and with its gaps closed."""
-    spare, wide = scratch.spare, scratch.dilated
-    _blur(evidence, stride, spare)
-    _blur(spare, 1, level)
+def smooth(levels: Levels, speck_gain: int, scratch: Scratch, planes: Planes) -> int:
+    """Set the level to the blurred evidence, and `scratch.mask` to the greatest strength nearby.
+
+    Around a very strong cell, the blur is undone up to a factor of `speck_gain`; at 1 only
+    corners are restored, and at 0 nothing. Returns the number of sure cells that stand alone, as
+    those of rain and snow do.
+    """
+    evidence, level, stride, peak = levels.evidence, planes.level, planes.stride, scratch.mask
+    _blur(evidence, stride, scratch.spare)
+    _blur(scratch.spare, 1, level)
+    spread(levels.strength, 1, stride, 0, scratch.spare, peak)
+    gain, n_lone = np.uint16(speck_gain), np.int32(0)
+    for i in range(len(level)):
+        is_lone = (evidence[i] >= _SURE) & (level[i] < _LONE)
+        n_lone = np.int32(n_lone + is_lone)
+    strength, strong = levels.strength, np.uint8(_SPECK_Z * STRENGTH_PER_Z)
+    for i in range(len(level) if speck_gain == 1 else 0):
+        is_corner = (level[i] >= _LONE) & (evidence[i] >= _SURE) & (strength[i] >= strong)
+        level[i] = max(level[i], np.uint8(_CORNER) if is_corner else np.uint8(0))
+    for i in range(len(level) if speck_gain > 1 else 0):
+        sharp = np.uint8(min(np.uint16(evidence[i]), np.uint16(gain * level[i])))
+        level[i] = max(level[i], sharp if peak[i] >= strong else np.uint8(0))
+    return int(n_lone)
+
+
+@nonallocating
+def favour(level_before: Array, level: Array) -> None:
+    """Raise the level where the last frame had an object: it has probably not gone yet."""
+    for i in range(len(level)):
+        gain = np.uint16(16 + _FAVOUR) if level_before[i] >= ON else np.uint16(16)
+        level[i] = min(np.uint16(np.uint16(level[i] * gain) >> np.uint16(4)), np.uint16(255))
+
+
+@nonallocating
+def close_and_trim(levels: Levels, has_rim: bool, scratch: Scratch, planes: Planes) -> None:
+    """After `smooth`, close the level's gaps, and take the blurred rim off strong objects.
+
+    There is a rim if cells are larger than pixels, so that an object covers some in part.
+    """
+    level, stride, watched, changed = planes.level, planes.stride, planes.watched, levels.changed
+    spare, wide, peak, strength = scratch.spare, scratch.dilated, scratch.mask, levels.strength
     repeat_edges(level, stride)
     spread(level, 1, stride, 0, spare, level)
     spread(level, 1, stride, 255, spare, wide)
     # A cell that looks like shadow belongs to the object if the object lies on both its sides.
-    spread(level, 3, stride, 0, spare, level)
-    spread(level, 3, stride, 255, spare, level)
+    spread(level, _BRIDGE_STEP, stride, 0, spare, level)
+    spread(level, _BRIDGE_STEP, stride, 255, spare, level)
     spread(level, 1, stride, 255, spare, level)
     for i in range(len(level)):
-        level[i] = max(wide[i], min(level[i], changed[i])) & watched[i]
+        level[i] = max(wide[i], min(level[i], changed[i]))
+    repeat_edges(level, stride)
+    spread(level, 1, stride, 255, spare, wide)
+    scale = np.float32(ON / _EDGE_SHARE)
+    unsure = np.float32(_UNSURE_Z * STRENGTH_PER_Z if has_rim else 255)
+    for i in range(len(level)):
+        share = scale * (np.float32(strength[i]) + unsure) / (np.float32(peak[i]) + np.float32(1))
+        trimmed = np.uint8(np.int32(min(np.float32(level[i]), share)))
+        level[i] = max(wide[i], trimmed) & watched[i]
+
+
+@nonallocating
+def mark_nearby(planes: Planes, spare: Array) -> None:
+    """Set `planes.nearby`. The parts of an object that the mask misses lie near those it has."""
+    spread(planes.level, 1, planes.stride, 0, spare, planes.nearby)
+    spread(planes.nearby, _NEARBY_STEP, planes.stride, 0, spare, planes.nearby)
 
 
 @nonallocating
@@ -151,6 +214,19 @@ def find_regions(
         if areas[region] < min_cells or not sure[region]:
             areas[region] = 0
     return runs, root, areas
+
+
+@kernel
+def drop_fleeting(runs: Array, root: Array, areas: Array, level_before: Array) -> None:
+    """Set to 0 the area of each small region that was mostly not there in the frame before."""
+    n_lasting = np.zeros(len(runs), np.int64)
+    for run in range(len(runs)):
+        if 0 < areas[root[run]] < _LARGEST_FLEETING:
+            for i in range(runs[run, 0], runs[run, 1]):
+                n_lasting[root[run]] += level_before[i] >= ON
+    for region in range(len(runs)):
+        if areas[region] < _LARGEST_FLEETING and n_lasting[region] < _LASTING_SHARE * areas[region]:
+            areas[region] = 0
 
 
 @kernel

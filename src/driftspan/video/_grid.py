@@ -5,12 +5,15 @@ cell `i` are then `i ± 1` and `i ± stride`, and a filter is one long loop that
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from driftspan._types import Array
 from driftspan.errors import InputError
 from driftspan.kernels.jit import kernel, nonallocating
+from driftspan.video._bands import Band
+from driftspan.video._tone import Tone
 
 # A cell's level is its evidence of an object, as a byte; from ON up it is in the mask.
 ON = 128
@@ -21,11 +24,27 @@ _ROWS_FETCHED = 24
 _PROBE_SETS, _PROBES = 8, 512
 
 
-def automatic_cell_px(n_pixels: int) -> int:
-    """One cell per pixel for tiny frames, and never more than about 130,000 cells."""
+class Planes(NamedTuple):
+    """One frame on the grid."""
+
+    cells: Array  # (n_channels, size), in grey levels
+    expected: Array  # what the background predicts for them
+    level: Array
+    nearby: Array  # the highest level within a few cells
+    weights: Array  # with which each cell is learnt
+    watched: Array  # 255, but 0 on ignored cells and the border
+    stride: int
+
+
+def automatic_cell_px(n_pixels: int, min_area_px: int | None) -> int:
+    """One cell per pixel for tiny frames, and otherwise at most about 130,000 cells.
+
+    Cells are smaller still if an object of `min_area_px` would not fill 2 × 2 of them.
+    """
     if n_pixels <= _FULL_DETAIL_PIXELS:
         return 1
-    return min(MAX_CELL_PX, max(2, math.ceil(math.sqrt(n_pixels / _MOST_CELLS))))
+    cell_px = min(MAX_CELL_PX, max(2, math.ceil(math.sqrt(n_pixels / _MOST_CELLS))))
+    return cell_px if min_area_px is None else min(cell_px, max(1, math.isqrt(min_area_px) // 2))
 
 
 class Grid:
@@ -93,6 +112,20 @@ class Grid:
         margins = [(0, 0)] * (images.ndim - 2) + [(1, 1), (1, 1)]
         return np.pad(images, margins, "edge").reshape(*images.shape[:-2], -1).astype(dtype)
 
+    def average(self, pixels: Array, tone: Tone, cells: Array, band: Band) -> None:
+        """Set some rows of `cells` from a frame (height, width, n_channels)."""
+        if pixels.dtype == np.uint8:
+            shrink(pixels.reshape(self.height, -1), self.cell_px, cells, self.stride, band)
+            return
+        side, rows = self.cell_px, slice(*band)
+        part = pixels[band.first * side : band.last * side]
+        margins = (0, -len(part) % side), (0, -self.width % side), (0, 0)
+        part = np.pad(part, margins, "edge") if margins[0][1] or margins[1][1] else part
+        tall = part.reshape(-1, side, *part.shape[1:]).sum(axis=1, dtype=np.float32)
+        means = np.add.reduce([tall[:, offset::side] for offset in range(side)]) / side**2
+        levels = ((means - tone.black) * tone.gain).clip(0, tone.white)
+        self.images(cells)[:, rows] = levels.transpose(2, 0, 1)
+
     def to_pixels(self, planes: Array) -> Array:
         """An image (height, width, n_planes) in which each pixel has its cell's value."""
         image = self.images(planes).transpose(1, 2, 0)
@@ -105,12 +138,12 @@ class Grid:
 
 
 @kernel
-def shrink(frame: Array, cell_px: int, cells: Array, stride: int, first: int, last: int) -> int:
-    """Average a frame (height, width × channels) into the rows `first` to `last` of `cells`.
+def shrink(frame: Array, cell_px: int, cells: Array, stride: int, band: Band) -> int:
+    """Average a frame (height, width × channels) into some rows of `cells`.
 
     The result means nothing; returning it keeps the compiler from dropping `_fetch`.
     """
-    height, length = frame.shape
+    (height, length), (first, last) = frame.shape, band
     n_channels, n_columns = len(cells), stride - 2
     step = cell_px * n_channels
     tall = np.empty((n_columns + 1) * step, np.uint16)
@@ -122,6 +155,12 @@ def shrink(frame: Array, cell_px: int, cells: Array, stride: int, first: int, la
         if (row - first) % _ROWS_FETCHED == 0:
             fetched |= _fetch(frame[top : top + _ROWS_FETCHED * cell_px].ravel())
         upper, lower = frame[top], frame[min(top + 1, height - 1)]
+        start = (row + 1) * stride + 1
+        if cell_px == 1 and n_channels == 3:
+            blue, green, red = cells[0, start:], cells[1, start:], cells[2, start:]
+            for x in range(n_columns):
+                blue[x], green[x], red[x] = upper[3 * x], upper[3 * x + 1], upper[3 * x + 2]
+            continue
         if cell_px == 1:
             for i in range(length):
                 tall[i] = upper[i]
@@ -134,7 +173,6 @@ def shrink(frame: Array, cell_px: int, cells: Array, stride: int, first: int, la
                 tall[i] += lower[i]
         for i in range(length, len(square)):
             tall[i] = tall[i - n_channels]
-        start = (row + 1) * stride + 1
         if cell_px == 2 and n_channels == 3:
             # The commonest case has constant steps, which the compiler turns into shuffles.
             blue, green, red = cells[0, start:], cells[1, start:], cells[2, start:]
@@ -230,11 +268,12 @@ def draw_mask(level: Array, runs: Array, stride: int, cell_px: int, mask: Array)
 
 @kernel
 def copy_uncovered(
-    frame: Array, level: Array, stride: int, cell_px: int, first: int, step: int, plate: Array
+    frame: Array, planes: Planes, cell_px: int, count: int, step: int, plate: Array
 ) -> None:
     """Copy a frame's pixels outside the mask to `plate`, in every `step`-th row of cells."""
+    level, stride = planes.level, planes.stride
     n_columns, cell_length = stride - 2, cell_px * frame.shape[2]
-    for row in range(first, len(level) // stride - 2, step):
+    for row in range(count % step, len(level) // stride - 2, step):
         levels, column = level[(row + 1) * stride + 1 :], 0
         while column < n_columns:
             start = column

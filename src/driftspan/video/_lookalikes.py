@@ -6,7 +6,8 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel, nonallocating
-from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE
+from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE, least_noise
+from driftspan.video._grid import Planes
 
 f32 = np.float32
 
@@ -34,9 +35,10 @@ _TALLY = np.dtype(
 
 @kernel
 def drop_lookalikes(
-    runs: Array, root: Array, areas: Array, cells: Array, expected: Array, noise: Array, stride: int
+    runs: Array, root: Array, areas: Array, planes: Planes, noise: Array, has_light: bool
 ) -> None:
     """Set to 0 the area of each region that is no object, judged on a sample of its cells."""
+    cells, expected, stride = planes.cells, planes.expected, planes.stride
     tallies = np.zeros(len(runs), _TALLY)
     for run in range(len(runs)):
         region, tally = root[run], tallies[root[run]]
@@ -55,7 +57,7 @@ def drop_lookalikes(
     for region in range(len(runs)):
         tally = tallies[region]
         n_judged = tally.n_explained + tally.n_unexplained
-        is_lit = tally.cross > _SAME_EDGES * np.sqrt(tally.seen * tally.known)
+        is_lit = has_light and tally.cross > _SAME_EDGES * np.sqrt(tally.seen * tally.known)
         if is_lit or tally.n_explained > _EXPLAINED_SHARE * n_judged:
             areas[region] = 0
 
@@ -82,11 +84,11 @@ def _is_displaced(i: int, cells: Array, expected: Array, noise: Array, stride: i
     own = f32(0)
     for channel in range(len(cells)):
         own = max(own, abs(cells[channel, i] - expected[channel, i]))
-    is_restless = noise[i] > _RESTLESS * (LUMA_FLOOR + LUMA_SHARE * expected[green, i])
+    is_restless = noise[i] > _RESTLESS * least_noise(expected[green, i], LUMA_FLOOR, LUMA_SHARE)
     for y in range(max(1, row - _REACH), min(len(noise) // stride - 1, row + _REACH + 1)):
         for x in range(max(1, column - _REACH), min(stride - 1, column + _REACH + 1)):
             j = np.uint64(y * stride + x)
-            floor = f32(LUMA_FLOOR) + f32(LUMA_SHARE) * expected[green, j]
+            floor = least_noise(expected[green, j], LUMA_FLOOR, LUMA_SHARE)
             if is_restless or noise[j] > f32(_RESTLESS) * floor:
                 difference = f32(0)
                 for channel in range(len(cells)):

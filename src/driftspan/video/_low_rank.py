@@ -11,12 +11,14 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel, nonallocating
-from driftspan.kernels.regression import Fit, classify, robust_solve
+from driftspan.kernels.linalg import cholesky
+from driftspan.kernels.robust import Regression, new_regression, regress
 from driftspan.kernels.wide import combine, weighted_gram
-from driftspan.video._bands import CHUNK_ROWS
+from driftspan.state import snapshot_part
+from driftspan.video._bands import CHUNK_ROWS, Band
 from driftspan.video._blobs import find_runs
-from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE, Comparison
-from driftspan.video._grid import ON
+from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE, Comparison, least_noise
+from driftspan.video._grid import ON, Planes
 
 f32 = np.float32
 
@@ -25,12 +27,12 @@ OFFSET, ACROSS, DOWN, FIRST, SECOND, GAIN = range(6)
 PRIORS = (0.025, 1.5, 1.5, 0.15, 0.15, 15.0)
 _PROBE_NOISE = 0.42
 _STARTING_CUT, _STARTING_SHARE = 1.5, 0.4
-_CLIPPED = 253
+_CLIPPING_MARGIN = 2
 # Coefficients of the learnt images below about this many grey levels are mostly noise.
 _QUIET_ENERGY = 8.0
 # Beyond this energy the picture is in another light, and corrections go to the learnt images.
 _OTHER_LIGHT_ENERGY = 25.0
-_WIDEST_SPREAD = 10
+_WIDEST_SPREAD = 5
 _RETURN_Z = 3.0
 NO_VALUE = -1e4
 
@@ -38,33 +40,64 @@ NO_VALUE = -1e4
 ENERGY = np.dtype([(name, np.float64) for name in ("first", "mixed", "second")])
 
 
+@snapshot_part
+class Basis(NamedTuple):
+    """The background, and how the last learnt frame showed it."""
+
+    images: Array  # (3, n_channels, size): the mean, and the two learnt images
+    former: Array  # what the mean showed before an object joined it, or NO_VALUE
+    coefficients: Array
+    level: Array
+    white: float  # the level at which the camera clips
+
+
+class Outlook(NamedTuple):
+    """What the fit says of a frame as a whole."""
+
+    misfit: float  # how many times wider than the noise its errors are, from 1 up
+    brightness: float  # against the mean image's
+
+
 class ProbeSystem(NamedTuple):
     """The regression of a frame on the basis, at the probes and in units of their noise."""
 
-    design: Array
-    values: Array
+    design: Array  # (rank, n_probes)
+    priors: Array
+    coefficients: Array
     ones: Array
-    ridge: Array
+    factor: Array  # L, where L Lᵀ = design designᵀ + diag(priors)
+    inverse: Array  # L⁻¹
+    normalised: Array  # L⁻¹ design
+    normalised_prior: Array
 
 
-@kernel
+def new_probe_system(n_channels: int, n_probes: int) -> tuple[ProbeSystem, Regression]:
+    """Allocate what `fit_probes` works in."""
+    rank = GAIN + n_channels
+    system = ProbeSystem(
+        design=np.zeros((rank, n_probes), f32),
+        priors=np.array([*PRIORS[:GAIN], *[PRIORS[GAIN]] * n_channels]),
+        coefficients=np.zeros(rank),
+        ones=np.ones(n_probes, f32),
+        factor=np.zeros((rank, rank)),
+        inverse=np.zeros((rank, rank)),
+        normalised=np.zeros((rank, n_probes), f32),
+        normalised_prior=np.zeros((rank, rank)),
+    )
+    return system, new_regression(system.normalised, system.normalised_prior)
+
+
+@nonallocating
 def fit_probes(
-    cells: Array,
-    images: Array,
-    noise: Array,
-    level: Array,
-    previous: Array,
-    probes: Array,
-    stride: int,
-    system: ProbeSystem,
-    fit: Fit,
+    planes: Planes, basis: Basis, noise: Array, probes: Array, system: ProbeSystem, fit: Regression
 ) -> tuple[float, float]:
-    """Fit a frame on a few cells outside the last mask, into `fit.coefficients`.
+    """Fit a frame on a few cells outside the last mask, into `system.coefficients`.
 
-    Returns how many times wider than the noise the fit's errors are, and the cells' brightness.
+    Returns the fields of an `Outlook`.
     """
-    design, values, ones, ridge = system
-    rank, n_channels, n_covered = len(ridge), len(cells), 0
+    cells, stride, images, level = planes.cells, planes.stride, basis.images, basis.level
+    design, values = system.design, fit.values
+    rank, n_channels, n_covered = len(design), len(cells), 0
     for j in range(len(probes)):
         n_covered += level[probes[j]] >= ON
     trust_mask = 4 * n_covered < 3 * len(probes)
@@ -73,29 +106,33 @@ def fit_probes(
         i = np.uint64(probes[j])
         one, row = np.uint64(1), np.uint64(stride)
         value, mean = cells[channel, i], images[0, channel, i]
-        weight = f32(1) / (noise[0, i] + f32(LUMA_FLOOR) + f32(LUMA_SHARE) * abs(mean))
+        weight = f32(1) / (noise[0, i] + least_noise(abs(mean), LUMA_FLOOR, LUMA_SHARE))
         design[OFFSET, j] = weight
         design[ACROSS, j] = weight * (images[0, channel, i + one] - images[0, channel, i - one])
         design[DOWN, j] = weight * (images[0, channel, i + row] - images[0, channel, i - row])
         design[FIRST, j] = weight * images[1, channel, i]
         design[SECOND, j] = weight * images[2, channel, i]
         design[GAIN + channel, j] = weight * mean
-        usable = value <= _CLIPPED and not (trust_mask and level[i] >= ON)
+        is_clipped = value > basis.white - _CLIPPING_MARGIN
+        usable = not is_clipped and not (trust_mask and level[i] >= ON)
         values[j] = weight * (value - mean) if usable else np.nan
         channel = channel + 1 if channel + 1 < n_channels else 0
     # Least squares on all probes could be dragged beyond repair by a new object. So start from
     # those that the last coefficients still explain, unless they are few: the light has changed.
-    combine(previous, design, fit.fitted)
-    classify(values, fit.fitted, _STARTING_CUT, fit.kept)
-    n_kept = n_usable = f32(0)
+    combine(basis.coefficients, design, fit.fitted)
+    n_kept = n_usable = 0
     for j in range(len(probes)):
-        n_kept += fit.kept[j]
-        n_usable += f32(values[j] == values[j])
-    if n_kept < _STARTING_SHARE * n_usable:
-        classify(values, fit.fitted, np.inf, fit.kept)
-    gram = np.empty((rank, rank))
-    weighted_gram(design, ones, gram, fit.masked)
-    deviation = robust_solve(design, gram, ridge, values, _PROBE_NOISE, fit)
+        n_kept += abs(values[j] - fit.fitted[j]) <= f32(_STARTING_CUT)
+        n_usable += values[j] == values[j]
+    cut = f32(_STARTING_CUT if n_kept >= _STARTING_SHARE * n_usable else np.inf)
+    for j in range(len(probes)):
+        fit.dropped[j] = not abs(values[j] - fit.fitted[j]) <= cut
+    _normalise(system, fit.filled)
+    deviation = regress(system.normalised, system.normalised_prior, _PROBE_NOISE, fit)[0]
+    for k in range(rank):
+        system.coefficients[k] = 0
+        for m in range(k, rank):
+            system.coefficients[k] += fit.coefficients[m] * system.inverse[m, k]
     lit = unlit = f32(1)
     for j in range(len(probes)):
         mean = f32(0)
@@ -107,10 +144,31 @@ def fit_probes(
 
 
 @nonallocating
-def predict(
-    images: Array, coefficients: Array, expected: Array, stride: int, first: int, last: int
-) -> None:
+def _normalise(system: ProbeSystem, scratch: Array) -> None:
+    """Change the basis to one in which the fit of all the probes is a projection."""
+    factor, inverse, rank = system.factor, system.inverse, len(system.priors)
+    weighted_gram(system.design, system.ones, factor, scratch)
+    for k in range(rank):
+        factor[k, k] += system.priors[k]
+    cholesky(factor)
+    for k in range(rank):
+        for m in range(k + 1):
+            total = 1.0 if k == m else 0.0
+            for j in range(m, k):
+                total -= factor[k, j] * inverse[j, m]
+            inverse[k, m] = total / factor[k, k]
+        combine(inverse[k, : k + 1], system.design, system.normalised[k])
+        for m in range(k + 1):
+            total = 0.0
+            for j in range(m + 1):
+                total += inverse[k, j] * system.priors[j] * inverse[m, j]
+            system.normalised_prior[k, m] = total
+
+
+@nonallocating
+def predict(basis: Basis, coefficients: Array, expected: Array, stride: int, band: Band) -> None:
     """Combine the basis in some rows, clipped as a camera would clip it."""
+    images, white, (first, last) = basis.images, f32(basis.white), band
     offset, across, down = f32(coefficients[OFFSET]), coefficients[ACROSS], coefficients[DOWN]
     first_share, second_share = f32(coefficients[FIRST]), f32(coefficients[SECOND])
     for row in range(first, last, CHUNK_ROWS):
@@ -123,7 +181,7 @@ def predict(
             for i in range(min(CHUNK_ROWS, last - row) * stride):
                 shake = f32(across) * (right[i] - left[i]) + f32(down) * (below[i] - above[i])
                 light = gain * here[i] + offset + first_share * one[i] + second_share * two[i]
-                out[i] = min(max(light + shake, f32(0)), f32(255))
+                out[i] = min(max(light + shake, f32(0)), white)
 
 
 @nonallocating
@@ -141,17 +199,10 @@ def learning_steps(coefficients: Array, rate: float, energy: Array, steps: Array
 
 
 @nonallocating
-def learn_images(
-    cells: Array,
-    expected: Array,
-    weights: Array,
-    steps: Array,
-    images: Array,
-    stride: int,
-    first: int,
-    last: int,
-) -> None:
+def learn_images(planes: Planes, steps: Array, images: Array, band: Band) -> None:
     """Move the mean and the learnt images along the weighted residual, in some rows."""
+    cells, expected, weights, stride = planes.cells, planes.expected, planes.weights, planes.stride
+    first, last = band
     mean_step, first_step, second_step = f32(steps[0]), f32(steps[1]), f32(steps[2])
     for row in range(first, last, CHUNK_ROWS):
         at = (row + 1) * stride
@@ -167,17 +218,16 @@ def learn_images(
 
 
 @nonallocating
-def insert_sorted(
-    cells: Array, expected: Array, coefficients: Array, count: int, ranked: Array, mean: Array
-) -> None:
+def insert_sorted(planes: Planes, basis: Basis, count: int, ranked: Array) -> None:
     """Add a frame, in the mean's light, to the `count` sorted ones; the mean is their median."""
+    cells, expected, mean, white = planes.cells, planes.expected, basis.images[0], f32(basis.white)
     for channel in range(len(cells)):
         seen, known, middle = cells[channel], expected[channel], mean[channel]
-        undo = f32(1 / max(0.25, 1 + coefficients[GAIN + channel]))
+        undo = f32(1 / max(0.25, 1 + basis.coefficients[GAIN + channel]))
         newest = ranked[count, channel]
         for i in range(len(seen)):
             value = middle[i] + (seen[i] - known[i]) * undo
-            newest[i] = np.int32(min(max(value, f32(0)), f32(255)) + f32(0.5))
+            newest[i] = np.int32(min(max(value, f32(0)), white) + f32(0.5))
         for rank in range(count):
             older = ranked[rank, channel]
             for i in range(len(seen)):
@@ -206,16 +256,10 @@ def noise_from_quartiles(ranked: Array, count: int, noise: Array) -> None:
 
 
 @nonallocating
-def absorb(
-    runs: Array,
-    cells: Array,
-    expected: Array,
-    units: Array,
-    coefficients: Array,
-    images: Array,
-    former: Array,
-) -> None:
+def absorb(runs: Array, planes: Planes, units: Array, basis: Basis) -> None:
     """Make the background show these cells as they are now, and remember what it showed."""
+    cells, expected = planes.cells, planes.expected
+    images, former, coefficients = basis.images, basis.former, basis.coefficients
     a, b = coefficients[FIRST], coefficients[SECOND]
     share = 1 / (_OTHER_LIGHT_ENERGY + a * a + b * b)
     for run in range(len(runs)):
@@ -235,16 +279,11 @@ def absorb(
 
 @kernel
 def restore(
-    cells: Array,
-    expected: Array,
-    comparison: Comparison,
-    coefficients: Array,
-    mean: Array,
-    former: Array,
-    candidates: Array,
-    buffer: Array,
+    planes: Planes, comparison: Comparison, basis: Basis, candidates: Array, buffer: Array
 ) -> None:
     """Bring back the former background wherever it fits and the present one does not."""
+    cells, expected = planes.cells, planes.expected
+    mean, former, coefficients = basis.images[0], basis.former, basis.coefficients
     luma_z, chroma_z, remembered = comparison.luma_z, comparison.chroma_z, former[0]
     for i in range(len(candidates)):
         differs = max(luma_z[i], chroma_z[i]) > f32(_RETURN_Z)

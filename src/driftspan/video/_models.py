@@ -8,10 +8,19 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.state import snapshot_part
 from driftspan.video import _low_rank as low_rank
-from driftspan.video._bands import on_bands
-from driftspan.video._evidence import learn_noise
+from driftspan.video._bands import Band, on_bands
+from driftspan.video._blobs import mark_nearby
+from driftspan.video._detection import Past
+from driftspan.video._evidence import (
+    STARTING_POOLED_NOISE,
+    Judging,
+    compare,
+    learn_noise,
+    learn_pooled_noise,
+)
 from driftspan.video._grid import Grid, fill_unseen, repeat_edges
-from driftspan.video._review import find_background, note_stillness
+from driftspan.video._review import Cover, find_background, note_stillness, patience_at
+from driftspan.video._tone import Tone
 from driftspan.video._workspace import Workspace
 
 if TYPE_CHECKING:
@@ -19,7 +28,12 @@ if TYPE_CHECKING:
 
 WARM_UP_FRAMES = 25
 _MEAN_RATE, _NOISE_RATE = 0.01, 0.02
+# At first the noise learns at this number over the count of frames. At more, slow people who
+# are in view from the start would be learnt as noise.
+_EARLY_NOISE = 0.7
+_WARM_UP_OFFSET_PRIOR = 25.0
 _STARTING_NOISE = 3.0
+_USUAL_FRAME_RATE = 25
 _REVIEW_EVERY = 4
 _SWITCH_SHARE, _LENIENCY_LEVELS, _MOST_LENIENCY, _LENIENCY_DECAY = 0.03, 3.0, 1.5, 0.92
 # A settled model learns from this share of the frames, with steps larger to match.
@@ -31,60 +45,77 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 class LowRankBackground:
     """A mean image and two learnt images, fitted to each frame with a gain, offset and shift."""
 
-    def __init__(self, work: Workspace, absorb_after_s: float) -> None:
+    def __init__(self, work: Workspace, absorb_after_s: float, tone: Tone) -> None:
         grid = work.grid
         self.absorb_after_s = absorb_after_s
+        self.is_thermal = tone.is_thermal
         self.n_frames = 0
-        self.images = np.stack([work.cells, grid.planes(), grid.planes()])
-        self.coefficients = np.zeros(len(work.system.ridge))
+        self.basis = low_rank.Basis(
+            images=np.stack([work.planes.cells, grid.planes(), grid.planes()]),
+            former=np.full_like(work.planes.cells, low_rank.NO_VALUE),
+            coefficients=np.zeros(len(work.system.priors)),
+            level=np.zeros(grid.size, np.uint8),
+            white=tone.white,
+        )
         self.energy = np.zeros(1, low_rank.ENERGY)
         self.brightness, self.leniency = 1.0, 0.0
         self.noise = grid.planes(2) + np.float32(_STARTING_NOISE)
-        self.level = np.zeros(grid.size, np.uint8)
-        self.ranked: Array | None = np.zeros((WARM_UP_FRAMES, *work.cells.shape), np.uint8)
-        self.former = np.full_like(work.cells, low_rank.NO_VALUE)
-        self.reviewed_green = grid.planes(1)[0]
-        self.covered_s = grid.planes(1)[0]
-        self.stillness = np.zeros(grid.size, np.uint8)
-        self.unreviewed_s = 0.0
+        self.pooled_noise = grid.planes(1)[0] + np.float32(STARTING_POOLED_NOISE)
+        depth = np.min_scalar_type(math.ceil(tone.white))
+        self.ranked: Array | None = np.zeros((WARM_UP_FRAMES, *work.planes.cells.shape), depth)
+        self.cover = Cover(
+            green=grid.planes(1)[0],
+            stillness=np.zeros(grid.size, np.uint8),
+            covered_s=grid.planes(1)[0],
+        )
+        self.raw_level = np.zeros(grid.size, np.uint8)
+        self.age_s = self.unreviewed_s = 0.0
 
     @property
     def ready(self) -> bool:
         return self.ranked is None
 
+    @property
+    def past(self) -> Past:
+        return Past(self.noise, self.pooled_noise, self.basis.level, self.raw_level)
+
     def fit(self, work: Workspace, learning: bool) -> None:
         """Find the frame's coefficients."""
         grid = work.grid
         probes = grid.probes[self.n_frames % len(grid.probes)]
-        work.misfit, work.brightness = low_rank.fit_probes(
-            work.cells, self.images, self.noise, self.level, self.coefficients, probes,
-            grid.stride, work.system, work.fit,
-        )  # fmt: skip
-        coefficients = work.fit.coefficients
+        # A mean of few frames is noisy, and a free offset would let the fit flatten it.
+        work.system.priors[low_rank.OFFSET] = (
+            low_rank.PRIORS[low_rank.OFFSET] if self.ready else _WARM_UP_OFFSET_PRIOR
+        )
+        work.outlook = low_rank.Outlook(
+            *low_rank.fit_probes(work.planes, self.basis, self.noise, probes, work.system, work.fit)
+        )
+        coefficients = work.system.coefficients
         work.shake = math.hypot(coefficients[low_rank.ACROSS], coefficients[low_rank.DOWN])
         # The learnt images only approximate a lamp, so when one switches, judge leniently.
         work.leniency = _LENIENCY_DECAY * self.leniency
-        if abs(work.brightness - self.brightness) > _SWITCH_SHARE * self.brightness:
-            moved = (coefficients - self.coefficients)[low_rank.FIRST : low_rank.GAIN]
+        if abs(work.outlook.brightness - self.brightness) > _SWITCH_SHARE * self.brightness:
+            moved = (coefficients - self.basis.coefficients)[low_rank.FIRST : low_rank.GAIN]
             work.leniency = max(
                 work.leniency, min(_MOST_LENIENCY, math.hypot(*moved) / _LENIENCY_LEVELS)
             )
 
-    def predict(self, work: Workspace, first: int, last: int) -> None:
-        """Set some rows of `work.expected`."""
+    def compare(self, work: Workspace, judging: Judging, band: Band) -> None:
+        """Set some rows of `work.planes.expected` and `work.stages.comparison`."""
         low_rank.predict(
-            self.images, work.fit.coefficients, work.expected, work.grid.stride, first, last
+            self.basis, work.system.coefficients, work.planes.expected, work.grid.stride, band
         )
+        compare(work.planes, self.noise, judging, work.stages.comparison, band)
 
     def learn(self, work: Workspace, elapsed_s: float) -> None:
         """Learn the frame that `work` has just judged."""
-        self.coefficients[:] = work.fit.coefficients
-        self.level[:] = work.level
-        self.brightness, self.leniency = work.brightness, work.leniency
+        self.basis.coefficients[:] = work.system.coefficients
+        self.basis.level[:] = work.planes.level
+        self.brightness, self.leniency = work.outlook.brightness, work.leniency
         if self.ranked is not None:
             self._warm_up(work, self.ranked)
         else:
-            if work.misfit > 1 or self.n_frames < 2 * WARM_UP_FRAMES:
+            if work.outlook.misfit > 1 or self.n_frames < 2 * WARM_UP_FRAMES:
                 self._step(work, 1)
             # Unlike every third frame, this choice cannot fall into step with a flicker.
             elif self.n_frames * _GOLDEN_RATIO % 1 < _LEARNT_SHARE:
@@ -93,22 +124,25 @@ class LowRankBackground:
             if self.n_frames % _REVIEW_EVERY == 0:
                 self._review(work)
         self.n_frames += 1
+        self.age_s += elapsed_s
 
     def picture(self, grid: Grid) -> Array:
         """The background's planes in the last learnt frame's light, without its shake."""
-        coefficients, planes = self.coefficients.copy(), grid.planes()
+        coefficients, planes = self.basis.coefficients.copy(), grid.planes()
         coefficients[[low_rank.ACROSS, low_rank.DOWN]] = 0
-        low_rank.predict(self.images, coefficients, planes, grid.stride, 0, grid.n_rows)
+        low_rank.predict(self.basis, coefficients, planes, grid.stride, Band(0, grid.n_rows))
         return planes
 
     def summary(self, grid: Grid) -> dict[str, Any]:
         return {
-            "mean": grid.images(self.images[0]),
-            "components": grid.images(self.images[1:]),
-            "coefficients": self.coefficients,
+            "mean": grid.images(self.basis.images[0]),
+            "components": grid.images(self.basis.images[1:]),
+            "coefficients": self.basis.coefficients,
             "brightness": float(self.brightness),
             "noise": grid.images(self.noise),
-            "covered_s": grid.images(self.covered_s),
+            "pooled_noise": grid.images(self.pooled_noise),
+            "age_s": self.age_s,
+            "covered_s": grid.images(self.cover.covered_s),
             "n_frames": self.n_frames,
             "held_frames": None
             if self.ranked is None
@@ -116,32 +150,36 @@ class LowRankBackground:
         }
 
     def rebuild(self, summary: dict[str, Any], grid: Grid) -> None:
-        self.images[0] = grid.from_images(summary["mean"])
-        self.images[1:] = grid.from_images(summary["components"])
-        self.coefficients[:], self.brightness = summary["coefficients"], summary["brightness"]
+        self.basis.images[0] = grid.from_images(summary["mean"])
+        self.basis.images[1:] = grid.from_images(summary["components"])
+        self.basis.coefficients[:], self.brightness = summary["coefficients"], summary["brightness"]
         self.noise[:] = grid.from_images(summary["noise"])
-        self.covered_s[:] = grid.from_images(summary["covered_s"])
+        self.cover.covered_s[:] = grid.from_images(summary["covered_s"])
         self.n_frames = summary["n_frames"]
+        self.age_s = summary.get("age_s", self.n_frames / _USUAL_FRAME_RATE)
+        if "pooled_noise" in summary:
+            self.pooled_noise[:] = grid.from_images(summary["pooled_noise"])
         if summary["held_frames"] is None or self.ranked is None:
             self.ranked = None
         elif self.n_frames:
-            self.ranked[: self.n_frames] = grid.from_images(summary["held_frames"], np.uint8)
+            self.ranked[: self.n_frames] = grid.from_images(summary["held_frames"])
 
     def _warm_up(self, work: Workspace, ranked: Array) -> None:
-        grid, mean = work.grid, self.images[0]
-        low_rank.insert_sorted(
-            work.cells, work.expected, self.coefficients, self.n_frames, ranked, mean
-        )
+        grid, mean = work.grid, self.basis.images[0]
+        low_rank.insert_sorted(work.planes, self.basis, self.n_frames, ranked)
         fill_unseen(mean, grid.ignored_cells, grid.stand_ins, grid.stride)
         count = self.n_frames + 1
         if count % 5 == 0:
             low_rank.noise_from_quartiles(ranked, count, self.noise)
+            # So few frames make some cells look calmer than the sensor is.
+            typical = np.sort(self.noise[0, grid.probes[0]])[grid.probes.shape[1] // 2]
+            np.maximum(self.noise[0], typical, out=self.noise[0])
         if count == WARM_UP_FRAMES:
             self.ranked = None
             # The learnt images start as light that grows across the picture, and down it.
             across = np.linspace(-1, 1, grid.stride, dtype=np.float32)
             down = np.linspace(-1, 1, grid.n_rows + 2, dtype=np.float32)[:, None]
-            for image, ramp in zip(self.images[1:], (across, down), strict=True):
+            for image, ramp in zip(self.basis.images[1:], (across, down), strict=True):
                 image[:] = ((mean.reshape(len(mean), -1, grid.stride) + 1) * ramp).reshape(
                     mean.shape
                 )
@@ -150,79 +188,78 @@ class LowRankBackground:
     def _step(self, work: Workspace, n_frames: float) -> None:
         grid = work.grid
         rate = n_frames * max(_MEAN_RATE, 1 / self.n_frames)
-        noise_rate = n_frames * max(_NOISE_RATE, 2 / self.n_frames)
-        low_rank.learning_steps(self.coefficients, rate, self.energy, work.steps)
+        noise_rate = n_frames * max(_NOISE_RATE, _EARLY_NOISE / self.n_frames)
+        low_rank.learning_steps(self.basis.coefficients, rate, self.energy, work.steps)
 
-        def learn_band(first: int, last: int) -> None:
+        def learn_band(band: Band) -> None:
+            stillness = self.cover.stillness
             learn_noise(
-                work.comparison, work.level, self.stillness, noise_rate, self.noise,
-                work.weights, grid.stride, first, last,
-            )  # fmt: skip
-            low_rank.learn_images(
-                work.cells, work.expected, work.weights, work.steps, self.images,
-                grid.stride, first, last,
-            )  # fmt: skip
+                work.planes, work.stages.comparison, stillness, noise_rate, self.noise, band
+            )
+            low_rank.learn_images(work.planes, work.steps, self.basis.images, band)
 
+        mark_nearby(work.planes, work.stages.scratch.spare)
+        if work.is_pooled:
+            learn_pooled_noise(
+                work.stages.comparison.pooled_z, work.planes.nearby, noise_rate, self.pooled_noise
+            )
         on_bands(learn_band, work.bands)
-        fill_unseen(self.images[0], grid.ignored_cells, grid.stand_ins, grid.stride)
+        fill_unseen(self.basis.images[0], grid.ignored_cells, grid.stand_ins, grid.stride)
 
     def _review(self, work: Workspace) -> None:
-        grid, units = work.grid, work.comparison.luma_unit
-        note_stillness(
-            work.cells[grid.n_channels // 2], units, work.level, self.unreviewed_s,
-            self.reviewed_green, self.stillness, self.covered_s,
-        )  # fmt: skip
+        grid, units = work.grid, work.stages.comparison.luma_unit
+        planes, scratch, buffer = work.planes, work.stages.scratch, work.review_buffer
+        note_stillness(planes, units, self.unreviewed_s, self.cover)
         self.unreviewed_s = 0.0
-        low_rank.restore(
-            work.cells, work.expected, work.comparison, self.coefficients, self.images[0],
-            self.former, work.scratch.mask, work.review_buffer,
-        )  # fmt: skip
+        low_rank.restore(planes, work.stages.comparison, self.basis, scratch.mask, buffer)
         if not len(work.runs):
             return
-        for plane in work.expected:
+        for plane in work.planes.expected:
             repeat_edges(plane, grid.stride)
-        joining = find_background(
-            work.cells, work.expected, work.level, self.stillness, self.covered_s,
-            self.absorb_after_s, grid.watched, grid.stride, work.review_buffer, work.scratch,
-        )  # fmt: skip
-        low_rank.absorb(
-            joining, work.cells, work.expected, units, self.coefficients, self.images, self.former
-        )
+        patience = patience_at(self.age_s, self.absorb_after_s, self.is_thermal)
+        joining = find_background(planes, self.cover, patience, buffer, scratch)
+        low_rank.absorb(joining, planes, units, self.basis)
 
 
 @snapshot_part
 class TrackerBackground:
     """A tracker that sees each frame as one row: the watched cells, channel after channel."""
 
-    def __init__(self, work: Workspace, tracker: "Tracker") -> None:
+    def __init__(self, work: Workspace, tracker: "Tracker", tone: Tone) -> None:
+        self.white = tone.white
         self.tracker = tracker
         self.n_frames = 0
         self.ready = False
         self.noise = work.grid.planes(2) + np.float32(_STARTING_NOISE)
-        self.expected = work.cells.copy()
+        self.expected = work.planes.cells.copy()
+        self.raw_level = np.zeros(work.grid.size, np.uint8)
+
+    @property
+    def past(self) -> Past:
+        """Nothing is pooled, and the last mask is not favoured."""
+        return Past(self.noise, self.noise[0], np.zeros_like(self.raw_level), self.raw_level)
 
     def fit(self, work: Workspace, learning: bool) -> None:
         grid = work.grid
         watched = np.flatnonzero(grid.watched)
         # The published methods' constants assume pixels between 0 and 1.
-        row = work.cells[:, watched].ravel() / np.float64(255)
+        row = work.planes.cells[:, watched].ravel() / np.float64(255)
         result = self.tracker.update(row) if learning else self.tracker.decompose(row[None])
-        work.expected[:, watched] = np.clip(255 * result.low_rank, 0, 255).reshape(-1, len(watched))
-        fill_unseen(work.expected, grid.ignored_cells, grid.stand_ins, grid.stride)
+        levels = np.clip(255 * result.low_rank, 0, self.white)
+        work.planes.expected[:, watched] = levels.reshape(-1, len(watched))
+        fill_unseen(work.planes.expected, grid.ignored_cells, grid.stand_ins, grid.stride)
         if learning:
             self.ready = bool(result.ready)
 
-    def predict(self, work: Workspace, first: int, last: int) -> None:
-        """The tracker has already set every row."""
+    def compare(self, work: Workspace, judging: Judging, band: Band) -> None:
+        compare(work.planes, self.noise, judging, work.stages.comparison, band)
 
     def learn(self, work: Workspace, elapsed_s: float) -> None:
-        self.expected[:] = work.expected
+        self.expected[:] = work.planes.expected
         if self.ready:
             grid, rate = work.grid, max(_NOISE_RATE, 2 / (WARM_UP_FRAMES + self.n_frames))
-            learn_noise(
-                work.comparison, work.level, np.zeros_like(work.level), rate, self.noise,
-                work.weights, grid.stride, 0, grid.n_rows,
-            )  # fmt: skip
+            restless, whole = np.zeros_like(work.planes.level), Band(0, grid.n_rows)
+            learn_noise(work.planes, work.stages.comparison, restless, rate, self.noise, whole)
             self.n_frames += 1
 
     def picture(self, grid: Grid) -> Array:

@@ -1,11 +1,14 @@
 """Second looks at the mask: ghosts, patches of light, and parked objects."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel, nonallocating
+from driftspan.state import snapshot_part
 from driftspan.video._blobs import Scratch, connect, find_runs, spread
-from driftspan.video._grid import ON
+from driftspan.video._grid import ON, Planes
 
 f32 = np.float32
 
@@ -17,9 +20,12 @@ _OPEN_SHARE, _LEAST_OUTLINE = 0.5, 8
 # It is a ghost if its outline has less than this share of the contrast that the model has there,
 _GHOST_CONTRAST = 0.75
 # and only differently lit if its texture correlates with the model's by this much.
-_SAME_TEXTURE = 0.75
+_SAME_TEXTURE = 0.85
 # A real object's outline stands out clearly, so doubtful regions go too, after a wait.
 _DOUBTFUL_CONTRAST, _DOUBT_S = 1.3, 3.0
+# Water and leaves are never still, so cells that have been covered this long are judged too.
+_LINGERING_S = 3.0
+_YOUTH_S, _YOUNG_DOUBT_S, _OLD_CONTRAST = 8.0, 1.0, 1.0
 
 # Sums over one still region. "Seen" is in the frame, and "known" in the background.
 _REGION = np.dtype(
@@ -36,17 +42,36 @@ _REGION = np.dtype(
 )
 
 
+@snapshot_part
+class Cover(NamedTuple):
+    """What each cell has done lately."""
+
+    green: Array  # its value at the last review
+    stillness: Array  # the reviews for which it has been still
+    covered_s: Array
+
+
+class Patience(NamedTuple):
+    """How long cover may last."""
+
+    absorb_after_s: float
+    doubt_s: float  # until the outline of a still region must have `doubtful_contrast`
+    doubtful_contrast: float
+    is_thermal: bool  # in which case no patch is mere light
+
+
+def patience_at(age_s: float, absorb_after_s: float, is_thermal: bool) -> Patience:
+    """A young background may hold things that will leave; an old one is seldom wrong."""
+    if age_s < _YOUTH_S:
+        return Patience(absorb_after_s, _YOUNG_DOUBT_S, _DOUBTFUL_CONTRAST, is_thermal)
+    return Patience(absorb_after_s, _DOUBT_S, _OLD_CONTRAST, is_thermal)
+
+
 @nonallocating
-def note_stillness(
-    green: Array,
-    units: Array,
-    level: Array,
-    elapsed_s: float,
-    previous: Array,
-    stillness: Array,
-    covered_s: Array,
-) -> None:
+def note_stillness(planes: Planes, units: Array, elapsed_s: float, cover: Cover) -> None:
     """Count for how many reviews each cell has been still, and how long it has been masked."""
+    green, level = planes.cells[len(planes.cells) // 2], planes.level
+    previous, stillness, covered_s = cover
     for i in range(len(level)):
         covered = level[i] >= ON
         still = abs(green[i] - previous[i]) < min(f32(_STILL_Z) * units[i], f32(_STILL_LIMIT))
@@ -59,21 +84,15 @@ def note_stillness(
 
 @kernel
 def find_background(
-    cells: Array,
-    expected: Array,
-    level: Array,
-    stillness: Array,
-    covered_s: Array,
-    absorb_after_s: float,
-    watched: Array,
-    stride: int,
-    buffer: Array,
-    scratch: Scratch,
+    planes: Planes, cover: Cover, patience: Patience, buffer: Array, scratch: Scratch
 ) -> Array:
     """The runs of cells that should join the background."""
+    cells, expected, level, stride = planes.cells, planes.expected, planes.level, planes.stride
+    stillness, covered_s, watched = cover.stillness, cover.covered_s, planes.watched
     verdict, spare, near = scratch.mask, scratch.spare, scratch.dilated
     for i in range(len(level)):
-        verdict[i] = ON if (stillness[i] == _STILL_REVIEWS) & (level[i] >= ON) else 0
+        stays = (stillness[i] == _STILL_REVIEWS) | (covered_s[i] >= f32(_LINGERING_S))
+        verdict[i] = ON if stays & (level[i] >= ON) else 0
     runs = find_runs(verdict, buffer)
     root = connect(runs, stride)
     regions = np.zeros(len(runs), _REGION)
@@ -108,18 +127,18 @@ def find_background(
                         expected[channel, inner] - expected[channel, outer]
                     )
 
-    limit = f32(absorb_after_s)
+    limit = f32(patience.absorb_after_s)
     for i in range(len(level)):
         verdict[i] = ON if (stillness[i] > 0) & (covered_s[i] >= limit) else 0
     for run in range(len(runs)):
         region = regions[root[run]]
-        waited = min(1.0, region.covered_s / max(region.open_outline, 1.0) / _DOUBT_S)
-        contrast = _GHOST_CONTRAST + waited * (_DOUBTFUL_CONTRAST - _GHOST_CONTRAST)
+        waited = min(1.0, region.covered_s / max(region.open_outline, 1.0) / patience.doubt_s)
+        contrast = _GHOST_CONTRAST + waited * (patience.doubtful_contrast - _GHOST_CONTRAST)
         is_ghost = (
             region.open_outline > _OPEN_SHARE * region.outline
             and region.seen_contrast < contrast * region.known_contrast
         )
-        is_light = (
+        is_light = not patience.is_thermal and (
             region.cross_texture
             > _SAME_TEXTURE * np.sqrt(region.seen_texture * region.known_texture) + 1e-3
         )

@@ -7,7 +7,7 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.kernels.jit import kernel
 from driftspan.state import snapshot_part
-from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE
+from driftspan.video._evidence import LUMA_FLOOR, LUMA_SHARE, least_noise
 from driftspan.video._workspace import Workspace
 
 _TILES = 4
@@ -35,11 +35,11 @@ class SceneWatch:
 
     def is_lost(self, work: Workspace, mean: Array, noise: Array) -> bool:
         """Whether the frame shows another scene than the planes `mean` do."""
-        fits_badly = work.misfit > _BAD_MISFIT
+        fits_badly = work.outlook.misfit > _BAD_MISFIT
         cover_leapt = work.n_covered > 1.5 * self.n_covered + work.grid.n_watched / 32
         if not (fits_badly or cover_leapt or self.n_lost):
             return False
-        green, known = work.cells[len(mean) // 2], mean[len(mean) // 2]
+        green, known = work.planes.cells[len(mean) // 2], mean[len(mean) // 2]
         textured, moved = _compare_edges(work, green, known, noise)
         if textured < 0.25:
             # A blank background has no edges to lose, but a picture may have taken its place.
@@ -53,7 +53,7 @@ class SceneWatch:
         if not is_lost:
             self.n_lost, self.n_steady, self.lost_green = 0, 0, None
             return False
-        green = work.cells[len(work.cells) // 2].copy()
+        green = work.planes.cells[len(work.planes.cells) // 2].copy()
         if self.lost_green is not None:
             textured, moved = _compare_edges(work, green, self.lost_green, noise)
             self.n_steady = self.n_steady + 1 if moved <= 0.5 * textured else 0
@@ -93,7 +93,10 @@ def _moved_tiles(
         tile.n_probes += 1
         across0, down0 = known[i + 1] - known[i - 1], known[i + stride] - known[i - stride]
         strength0 = across0 * across0 + down0 * down0
-        if strength0 > (_EDGE_Z * max(noise[i], LUMA_FLOOR + LUMA_SHARE * known[i])) ** 2:
+        if (
+            strength0
+            > (_EDGE_Z * max(noise[i], least_noise(known[i], LUMA_FLOOR, LUMA_SHARE))) ** 2
+        ):
             across, down = seen[i + 1] - seen[i - 1], seen[i + stride] - seen[i - stride]
             light = (seen[i + 1] + seen[i - 1] + 8) / (known[i + 1] + known[i - 1] + 8)
             agreement = 2 * light * (across * across0 + down * down0)
