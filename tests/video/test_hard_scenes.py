@@ -61,7 +61,8 @@ def test_an_object_of_three_deviations_is_found_at_night_and_nothing_else(rains)
 
 @pytest.mark.parametrize("cell_px", [1, 2, 4])
 def test_rain_by_day_is_no_event(cell_px):
-    assert events_of(with_rain(film(texture(120, 160), 200), 25), cell_px=cell_px) == []
+    frames = film(texture(80 * cell_px, 100 * cell_px), 150)
+    assert events_of(with_rain(frames, 10 * cell_px**2), cell_px=cell_px) == []
 
 
 def test_sensitivity_sets_the_contrast_that_is_needed():
