@@ -48,7 +48,7 @@ def smooth(levels: Levels, speck_gain: int, scratch: Scratch, planes: Planes) ->
     """Set the level to the blurred evidence, and `scratch.mask` to the greatest strength nearby.
 
     Around a very strong cell, the blur is undone up to a factor of `speck_gain`; at 1 only
-    corners are restored, and at 0 nothing. Returns the number of sure cells that stand alone, as
+    corners are restored, and at 0 nothing. Returns the number of changed cells that stand alone, as
     those of rain and snow do.
     """
     evidence, level, stride, peak = levels.evidence, planes.level, planes.stride, scratch.mask
@@ -57,7 +57,7 @@ def smooth(levels: Levels, speck_gain: int, scratch: Scratch, planes: Planes) ->
     spread(levels.strength, 1, stride, 0, scratch.spare, peak)
     gain, n_lone = np.uint16(speck_gain), np.int32(0)
     for i in range(len(level)):
-        is_lone = (evidence[i] >= _SURE) & (level[i] < _LONE)
+        is_lone = (evidence[i] >= _LONE) & (level[i] <= np.uint8(evidence[i] >> 1) + np.uint8(8))
         n_lone = np.int32(n_lone + is_lone)
     strength, strong = levels.strength, np.uint8(_SPECK_Z * STRENGTH_PER_Z)
     for i in range(len(level) if speck_gain == 1 else 0):
@@ -94,10 +94,13 @@ def close_and_trim(levels: Levels, has_rim: bool, scratch: Scratch, planes: Plan
     spread(level, 1, stride, 255, spare, level)
     for i in range(len(level)):
         level[i] = max(wide[i], min(level[i], changed[i]))
+    if not has_rim:
+        for i in range(len(level)):
+            level[i] &= watched[i]
+        return
     repeat_edges(level, stride)
     spread(level, 1, stride, 255, spare, wide)
-    scale = np.float32(ON / _EDGE_SHARE)
-    unsure = np.float32(_UNSURE_Z * STRENGTH_PER_Z if has_rim else 255)
+    scale, unsure = np.float32(ON / _EDGE_SHARE), np.float32(_UNSURE_Z * STRENGTH_PER_Z)
     for i in range(len(level)):
         share = scale * (np.float32(strength[i]) + unsure) / (np.float32(peak[i]) + np.float32(1))
         trimmed = np.uint8(np.int32(min(np.float32(level[i]), share)))
