@@ -65,9 +65,8 @@ def _race_peers(
     online = ""
     if orpca_rows > rank * 2:
         with redirect_stderr(io.StringIO()):  # ORPCA draws a progress bar.
-            online = (
-                1e6 * seconds(partial(orpca, X[:orpca_rows].T, rank, random_state=0)) / orpca_rows
-            )
+            [total] = race(partial(orpca, X[:orpca_rows].T, rank, random_state=0))
+        online = 1e6 * total / orpca_rows
     yield ["`fit`", fit, peer_fit, peer_fit / fit, online]
     yield ["`fit`, rank chosen", automatic, peer_fit, peer_fit / automatic, ""]
     yield ["`track`", track, peer_fit + peer_rebuild, (peer_fit + peer_rebuild) / track, ""]
@@ -128,13 +127,14 @@ def _wide_rows(n_rows: int, n_features: int) -> np.ndarray:
 def _widths() -> Table:
     table = Table(
         "Cost by width",
-        "`partial_fit` after the warm-up, at rank 5 in float32 with 2% outlying cells.",
+        "`partial_fit` of a tracker that has seen the rows once, at rank 5 in float32 with 2% "
+        "outlying cells.",
         ["features", "µs per row", "ns per cell"],
     )
     for n_features, n_rows in (100, 20000), (1000, 2000), (10**4, 500), (10**5, 128), (10**6, 32):
         X = _wide_rows(80 + n_rows, n_features)
         tracker = ds.RobustTracker(5).fit(X[:80])
-        per_row = seconds(partial(tracker.partial_fit, X[80:])) / n_rows
+        per_row = race(partial(tracker.partial_fit, X[80:]))[0] / n_rows
         table.add(f"{n_features:,}", 1e6 * per_row, 1e9 * per_row / n_features)
     return table
 

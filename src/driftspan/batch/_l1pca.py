@@ -44,10 +44,9 @@ class L1PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Mo
     ----------
     n_components : int
     solver : "bitflip" or "exact"
-        Bit flipping finds a local optimum from each start; on complex data it is a phase
-        iteration, and so it is beyond 2,000 samples.
-        The exact solver takes real data, and refuses at once a size that it cannot
-        finish.
+        Bit flipping finds a local optimum from each start. On complex data, and beyond 2,000
+        samples, all bits move at once. The exact solver takes real data, and refuses at once a
+        size that it cannot finish.
     reweight : bool
         Weight each sample by 1/distance and solve again until the weights settle (L1-IRW).
     n_init : int
