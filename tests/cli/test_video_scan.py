@@ -151,11 +151,11 @@ def test_objects_keep_their_ids_as_they_pass(cli):
 
 
 def test_a_large_file_is_skimmed_only_if_no_video_is_written(cli):
-    encode("a.mp4", [np.kron(f, np.ones((9, 9, 1), np.uint8)) for f in visit(45, range(30, 42))])
+    encode("a.mp4", [np.kron(f, np.ones((9, 9, 1), np.uint8)) for f in visit(45, range(32, 42))])
     quick = "video", "a.mp4", "-o", "out", "--no-report", "--force", *SCAN
-    for extra, n_frames in ([], 15), (["--every", 1], 45), (["--masks"], 45):
+    for extra, n_frames in ([], 12), (["--every", 1], 45), (["--masks"], 45):
         cli(*quick, *extra)
-        assert (summary()["frames"], rows("out/events.csv")[0]["start_s"]) == (n_frames, "1.200")
+        assert (summary()["frames"], rows("out/events.csv")[0]["start_s"]) == (n_frames, "1.280")
 
 
 def test_thermal_frames_keep_their_depth(cli):

@@ -82,7 +82,7 @@ def command(
         int | None,
         Option(
             metavar="N",
-            help="Use one frame in N. Default: all, but about ten a second of a large file if "
+            help="Use one frame in N. Default: all, but 5 to 8 a second of a large file if "
             "neither masks nor an overlay are written.",
         ),
     ] = None,
@@ -140,7 +140,8 @@ def command(
         "absorb_after_s": absorb_after_s,
         "min_area_px": min_area_px,
         "cell_px": cell_px,
-        "n_threads": threads,
+        # In a scan the decoder is the slower part, and has the better use for the cores.
+        "n_threads": threads or (1 if skim else None),
     }
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     BackgroundSubtractor(**given)  # Refuses a bad option before any file is touched.

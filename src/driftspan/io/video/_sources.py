@@ -32,8 +32,8 @@ IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tif
 _USUAL_FRAME_RATE = 25.0
 # In a format that may be spliced, a step this long, in seconds and in frames, is a new clock.
 _SPLICE_S, _SPLICE_FRAMES = 10.0, 10
-# Skimming keeps about ten frames a second. Frames of fewer pixels cost too little to skip.
-_SKIM_STEP_S, _SKIM_PIXELS = 0.095, 200_000
+# Skimming keeps five to eight frames a second. Frames of fewer pixels cost too little to skip.
+_SKIM_STEP_S, _SKIM_PIXELS = 0.125, 200_000
 
 Pictures = Generator[Picture, None, None]
 
@@ -43,7 +43,7 @@ class SourceOptions:
     """How to read an input.
 
     `frame_rate` replaces the timestamps, and `every` keeps one frame in so many; `skim` keeps
-    about ten a second of a large file. `raw` describes headerless frames, as "640x480" (BGR) or
+    five to eight a second of a large file. `raw` describes headerless frames, as "640x480" (BGR) or
     "640x480:gray". A URL that is silent for `timeout_s` is opened again, up to `reconnects` times
     in a row.
     """
