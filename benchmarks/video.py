@@ -288,12 +288,12 @@ def cost(command: list[object]) -> tuple[float, float]:
     return wall_s, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def scan(files: dict[str, Path], frames: list[np.ndarray], length_s: float = 240) -> Table:
+def scan(files: dict[str, Path], frames: list[np.ndarray], length_s: float = 120) -> Table:
     table = Table(
         "Scanning a recording",
         "`driftspan video --clips --no-masks --no-overlay`, as a whole process, on each recording "
-        "repeated to about four minutes. Decoding is PyAV's, with no conversion of the frames. "
-        "DVR-Scan runs at its defaults, if it is on the path.",
+        "repeated to about two minutes. Decoding is PyAV's, with no conversion of the frames. "
+        "DVR-Scan runs at its defaults, if it is on the path, on all but the slowest recording.",
         ["Clip", "Seconds", "Processor (s)", "Decoding (s)", "Ratio", "DVR-Scan (s)", "Speed-up"],
     )
     with tempfile.TemporaryDirectory() as folder:
@@ -306,7 +306,7 @@ def scan(files: dict[str, Path], frames: list[np.ndarray], length_s: float = 240
             wall_s, busy_s = cost([*DRIFTSPAN, "video", clip, "-o", out, *flags])
             decoding_s = cost([sys.executable, "-c", DECODE, clip])[1]
             peer = ["–", "–"]
-            if program := shutil.which("dvr-scan"):
+            if name != "spider" and (program := shutil.which("dvr-scan")):
                 peer_s = cost([program, "-i", clip, "-d", out / "peer"])[0]
                 peer = [peer_s, peer_s / wall_s]
             table.add(name, wall_s, busy_s, decoding_s, busy_s / decoding_s, *peer)

@@ -22,7 +22,7 @@ _LARGEST_FLEETING, _LASTING_SHARE = 100, 0.5
 _NEARBY_STEP, _BRIDGE_STEP = 3, 4
 # An object's outline runs where its difference falls to this share of that just inside,
 # less so many deviations: faint objects keep their rim.
-_EDGE_SHARE, _UNSURE_Z = 0.5, 5.0
+_EDGE_SHARE, _UNSURE_Z = 0.5, 6.0
 # A cell that differs by this many deviations may be the core of a small object, or a sharp corner.
 _SPECK_Z = 10
 # A hole is filled if it is smaller than this share of the object around it.

@@ -26,7 +26,8 @@ _SPECKLED_SHARE, _DOWNPOUR_SHARE, _LEAST_LONE = 0.002, 0.01, 12
 _MIN_CELLS_IN_DOWNPOUR = 16
 # A shift of this many cells leaves specks along the edges too.
 _JOLT = 0.2
-_POOLING_REACH = 2
+# How far, in cells, pooling spreads an object.
+_POOLING_REACH = 3
 
 
 class Rules(NamedTuple):

@@ -17,7 +17,7 @@ LUMA_FLOOR, LUMA_SHARE = 1.5, 0.026
 THERMAL_FLOOR = 3.0
 _CHROMA_FLOOR, _CHROMA_SHARE = 0.9, 0.01
 # Codecs and clipped channels misrender strong colours by about this share.
-_SATURATION_SHARE = 0.06
+_SATURATION_SHARE = 0.1
 # A shadow has the colour of the sky, to this share of the light that it takes away.
 _SHADOW_TINT = 0.01
 _CHROMA_WEIGHT = 0.9
@@ -27,7 +27,7 @@ _CAP_Z = 7.3
 STRENGTH_PER_Z = 4
 # A cell within these ratios of the background's brightness may just be lit differently.
 _SHADOW_RATIO, _GLOW_RATIO, _RATIO_MARGIN = 0.45, 1.1, 0.18
-_SHADOW_Z = 1.7
+_SHADOW_Z = 1.9
 # The gradients explain a shift only to first order; this share of it remains as error.
 _SHAKE_ERROR = 0.3
 # Cells from this level up may hold the fringe of an object, and are hardly learnt.
@@ -41,13 +41,13 @@ _POOLING_CLIP_Z = 3.3
 # Pooling shrinks independent noise to a fifth, and noise that is alike nearby not at all.
 _LEAST_POOLED_NOISE, STARTING_POOLED_NOISE = 0.25, 0.5
 # Pooling is left out near a level this high.
-_PLAIN = 180
+_PLAIN = 155
 # The least noise stands for errors that neighbours share, which pooling hardly lessens.
 _POOLED_FLOOR_SHARE = 0.9
 # Slower than the rest, since a faint object that is missed looks just like such noise.
 _POOLED_RATE = 0.2
 # Pooled noise is nearly Gaussian, so an object may extend down to this many deviations of it.
-_POOLED_EDGE_Z, _POOLED_LEVELS_PER_Z = 3.0, 18.0
+_POOLED_EDGE_Z, _POOLED_LEVELS_PER_Z = 3.5, 18.0
 
 
 class Comparison(NamedTuple):

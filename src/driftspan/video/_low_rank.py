@@ -27,6 +27,10 @@ OFFSET, ACROSS, DOWN, FIRST, SECOND, GAIN = range(6)
 PRIORS = (0.025, 1.5, 1.5, 0.15, 0.15, 15.0)
 _PROBE_NOISE = 0.42
 _STARTING_CUT, _STARTING_SHARE = 1.5, 0.4
+# In a frame that fits, this share of the probes is this close. It is under half, so that a large
+# object does not pass for a bad fit and hide itself.
+_AGREEING_SHARE, _AGREEING_ERROR = 0.4, 0.35
+_MISFIT_STEP, _WORST_MISFIT = 1.1, 100.0
 _CLIPPING_MARGIN = 2
 # Coefficients of the learnt images below about this many grey levels are mostly noise.
 _QUIET_ENERGY = 8.0
@@ -128,7 +132,7 @@ def fit_probes(
     for j in range(len(probes)):
         fit.dropped[j] = not abs(values[j] - fit.fitted[j]) <= cut
     _normalise(system, fit.filled)
-    deviation = regress(system.normalised, system.normalised_prior, _PROBE_NOISE, fit)[0]
+    regress(system.normalised, system.normalised_prior, _PROBE_NOISE, fit)
     for k in range(rank):
         system.coefficients[k] = 0
         for m in range(k, rank):
@@ -140,7 +144,21 @@ def fit_probes(
             mean += design[GAIN + channel, j]
         lit += mean + fit.fitted[j]
         unlit += mean
-    return max(1.0, 1.5 * deviation), float(lit / unlit)
+    return _misfit(fit, n_usable), float(lit / unlit)
+
+
+@nonallocating
+def _misfit(fit: Regression, n_usable: int) -> float:
+    """How far the noise must be widened until a good share of the probes agree with the fit."""
+    misfit, values, fitted = 1.0, fit.values, fit.fitted
+    while misfit < _WORST_MISFIT:
+        limit, n_within = f32(_AGREEING_ERROR * misfit), 0
+        for j in range(len(values)):
+            n_within += abs(values[j] - fitted[j]) <= limit
+        if n_within >= _AGREEING_SHARE * n_usable:
+            break
+        misfit *= _MISFIT_STEP
+    return misfit
 
 
 @nonallocating
