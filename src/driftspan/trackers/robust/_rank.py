@@ -56,14 +56,19 @@ def review_rank(rows: RowState, block: BlockState) -> int:
         ):
             return GROW
 
-    if scalars.recent_rows >= 2 * scalars.rank_patience + 8 * rank:
+    stretch = 2 * scalars.rank_patience + 8 * rank
+    if scalars.recent_rows >= stretch:
         # The last row, the mean's, makes this a test of the variance about the recent average.
         excess = block.recent.copy()
-        scalars.recent_noise *= _LEAVING_STRENGTH + np.sqrt(leak)
+        least_power = scalars.recent_noise * (_LEAVING_STRENGTH + np.sqrt(leak))
         for k in range(rank):
-            excess[k, k] -= scalars.recent_noise
+            excess[k, k] -= least_power
         excess[rank, rank] += not scalars.center
         if rank > 1 and not cholesky(excess):
+            # Over one stretch, slow causes can cancel by chance. Over two they do not.
+            if scalars.recent_rows < 2 * stretch:
+                return NOTHING
+            scalars.recent_noise = least_power
             return SHRINK
         for k in range(rank + 1):
             for m in range(rank + 1):
