@@ -22,8 +22,6 @@ _CHUNK, _LEAST_SAMPLED = 1024, 256
 _MOST_SAMPLED = 8192
 _MOST_SWEEPS = 30
 _SPARE = 2
-# The rows of this fit count for less than later ones: they also chose their own scales and weights.
-_WORTH = 0.7
 # A direction's median power over its mean power: 0.45 for Gaussian coefficients.
 _SPIKY = 0.08
 
@@ -71,7 +69,7 @@ def fit_batch(rows: Array, rank: int | None, center: bool, rng: np.random.Genera
     accepted = coefficients[weights > 0]
     n_rows = max(len(accepted), 1)
     covariance = accepted.T @ accepted.conj() / n_rows
-    fit = BatchFit(mean, loadings, np.nan_to_num(scale), _WORTH * evidence, covariance, n_rows)
+    fit = BatchFit(mean, loadings, np.nan_to_num(scale), evidence, covariance, n_rows)
     return fit._replace(scale=np.nan_to_num(np.maximum(scale, fit.least_scale(rows.dtype))))
 
 
