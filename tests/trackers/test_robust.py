@@ -129,8 +129,9 @@ def test_outlying_rows_that_resemble_each_other_do_not_take_a_given_rank():
     assert final_error(ds.RobustTracker(4).fit(stream.X), stream) < 0.02
 
 
-def test_slow_causes_are_directions_and_not_drift():
-    stream = make_stream(4000)
+@pytest.mark.parametrize("seed", [0, 8])
+def test_slow_causes_are_directions_and_not_drift(seed):
+    stream = make_stream(4000, random_state=seed)
     causes = np.sin(2 * np.pi * np.arange(4000)[:, None] / [50, 130, 288, 500] + np.arange(4))
     tracker = ds.RobustTracker().fit(causes @ stream.basis_at(0) + stream.clean - stream.low_rank)
     assert final_error(tracker, stream) < 0.03

@@ -35,9 +35,8 @@ from driftspan.state import storable
 WARMUP_ROWS = 100
 _FEW_ROWS = 64
 _WARMUP_HELD_OUT = [(0.6, 1.0)]
-OUTDATED_SHARE = (
-    0.8  # The share of recent rows in alarm, from which a frozen baseline is out of date.
-)
+# The share of recent rows in alarm, from which a frozen baseline is out of date.
+OUTDATED_SHARE = 0.8
 _log = logging.getLogger("driftspan")
 
 
@@ -142,7 +141,8 @@ class Monitor(StreamModel[_Call]):
             return MonitorResult(stats[0], alarm[0], cells[:, 0], events)
         like = None
         if hasattr(x, "to_frame") and hasattr(x, "iloc"):
-            like, time = (type(x), {"index": x.index, "name": x.name}), time or x.name
+            like = type(x), {"index": x.index, "name": x.name}
+            time = x.name if time is None else time
         whole = self.track(one_row(x), times=["" if time is None else time])
         return MonitorResult(
             whole._stats[0], whole.alarm[0], whole._cells[:, 0], whole.events, like

@@ -66,9 +66,8 @@ class Pipeline:
         self.learner, self.policy = Learner(n, rank, angles), new_policy(n)
         self.repairer, self.log = _repair.new_repairer(n), EventLog(names)
         self.position = self.n_learnt = self.until_review = 0
-        self.reviewed = self.levelled = self.fitted = self.solved = (
-            0  # When that was last done, in learnt rows.
-        )
+        # When each was last done, in learnt rows.
+        self.reviewed = self.levelled = self.fitted = self.solved = 0
         self.readings_to_refit = np.zeros(n)
         self.repair_stride, self.rate = 1, 0.0
         self.peers: Peers | None = None
