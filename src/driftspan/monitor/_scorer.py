@@ -43,9 +43,8 @@ from driftspan.state import snapshot_part
 KNEE = 2.5  # In widths, which is 4 deviations of a Gaussian. Beyond it z grows as a logarithm.
 N_EXEMPLARS, N_NEIGHBOURS = 256, 3
 SLOW_RATE, SHORT_RATE = 0.1, 0.25
-SETTLING_ROWS = (
-    4  # After a break the averages need 1 / SHORT_RATE rows, and a gap this long is one.
-)
+# After a break the averages need 1 / SHORT_RATE rows, and a gap this long is one.
+SETTLING_ROWS = 4
 _LEAP = 8.0**2
 _FLOOR = 0.02  # Of a distance, against an ordinary one: an exact repeat must not give log 0.
 _TRAILING = 10.0  # An average of 1 / SHORT_RATE rows cannot honestly outweigh a row by more.
