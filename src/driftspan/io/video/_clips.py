@@ -76,7 +76,7 @@ def _copy(source: FileSource, first_stamp: float, clips: list[Clip]) -> list[Cli
         waiting, copies = deque(clips), list[_Copy]()
         since_keyframe: list[Any] = []
         packet: Any
-        for packet in container.demux(streams):
+        for packet in container.demux(*streams):
             if not packet.size:
                 continue
             if packet.pts is None:

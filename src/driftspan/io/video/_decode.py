@@ -39,8 +39,7 @@ class Picture(NamedTuple):
 
 
 def open_container(file: Any, **options: Any) -> InputContainer:
-    """Open for reading. Titles and other tags come in any encoding, and none is needed."""
-    container: InputContainer = av.open(file, "r", metadata_errors="replace", **options)
+    container: InputContainer = av.open(file, "r", **options)
     return container
 
 

@@ -20,7 +20,7 @@ _MOST_WAITING = 4
 def create_container(path: Path, kind: str) -> OutputContainer:
     """Open for writing. An MP4 gets its index in front, where a browser looks first."""
     options = {"movflags": "+faststart"} if kind == "mp4" else {}
-    return av.open(f"file:{path}", "w", format=kind, options=options, metadata_errors="replace")
+    return av.open(f"file:{path}", "w", format=kind, options=options)
 
 
 class Stretch:
