@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from driftspan.cli._console import compile_notice, printable, progress_bar
-from driftspan.cli._options import RunFlags, TableFlags
+from driftspan.cli._options import EventFlags, RunFlags, TableFlags
+from driftspan.errors import InputError
 
 if TYPE_CHECKING:
     from driftspan.io.tables import Source
@@ -73,6 +74,11 @@ def execute_many(
     """Call `run(spread, progress)`, with streams spread over processes or a cluster if asked."""
     from driftspan.jobs.streams import Spread, one_by_one
 
+    if (jobs > 1 or scheduler) and isinstance(flags, EventFlags) and (flags.events or flags.notify):
+        raise InputError(
+            "--events and --notify need all the streams in one process: leave out --jobs and "
+            "--scheduler."
+        )
     with ExitStack() as stack:
         spread: Spread = one_by_one
         if jobs > 1 or scheduler:
@@ -92,5 +98,5 @@ def _print_summary(summary: "Summary", flags: RunFlags, announced: Collection[st
     lines = [summary.get("headline", "Done."), *notes]
     if flags.output:
         lines.append(f"Results in {flags.output}: {', '.join(summary['outputs'])}")
-    # Without a folder, stdout carries the results themselves.
-    print(printable("\n".join(lines)), file=sys.stdout if flags.output else sys.stderr)
+    is_stdout_taken = not flags.output or (isinstance(flags, EventFlags) and flags.events)
+    print(printable("\n".join(lines)), file=sys.stderr if is_stdout_taken else sys.stdout)

@@ -39,6 +39,31 @@ class RunFlags:
 
 
 @dataclass(frozen=True)
+class EventFlags(RunFlags):
+    """Also who is told of events."""
+
+    events: Annotated[
+        bool, Option("--events", help="Print only event messages, one JSON object a line.")
+    ] = False
+    notify: Annotated[
+        list[str] | None,
+        Option(
+            metavar="URL",
+            envvar="DRIFTSPAN_NOTIFY",
+            help="Send event messages to this Apprise URL; may be repeated.",
+        ),
+    ] = None
+    silent_after: Annotated[
+        float | None,
+        Option(
+            min=0.1,
+            metavar="SECONDS",
+            help="When a silent source is offline. Default: five usual pauses, at least 10.",
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
 class TableFlags:
     """How to read a table, and how to spread its streams."""
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from driftspan.cli._execute import execute
-from driftspan.cli._options import Freeze, RunFlags
+from driftspan.cli._options import EventFlags, Freeze
 
 
 def command(
@@ -20,7 +20,7 @@ def command(
     array: Annotated[
         Path, Option(metavar="CSV", help="The sensors' x,y or x,y,z in metres, in channel order.")
     ],
-    flags: RunFlags,
+    flags: EventFlags,
     sources: Annotated[
         int | None, Option(min=1, metavar="K", help="How many there are. Default: estimated.")
     ] = None,

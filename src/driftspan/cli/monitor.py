@@ -7,12 +7,12 @@ from typing import Annotated
 from typer import Option
 
 from driftspan.cli._execute import execute_tables
-from driftspan.cli._options import Freeze, RunFlags, TableFlags, Tables
+from driftspan.cli._options import EventFlags, Freeze, TableFlags, Tables
 
 
 def command(
     tables: Tables,
-    flags: RunFlags,
+    flags: EventFlags,
     table: TableFlags,
     false_alarm_rate: Annotated[
         float | None,

@@ -7,13 +7,13 @@ from typing import Annotated
 from typer import Option
 
 from driftspan.cli._execute import execute_tables
-from driftspan.cli._options import RunFlags, TableFlags, Tables
+from driftspan.cli._options import EventFlags, TableFlags, Tables
 from driftspan.errors import InputError, check_number
 
 
 def command(
     tables: Tables,
-    flags: RunFlags,
+    flags: EventFlags,
     table: TableFlags,
     distances: Annotated[
         Path | None,

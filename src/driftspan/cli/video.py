@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from driftspan.cli._execute import execute, execute_many
-from driftspan.cli._options import Freeze, RunFlags
+from driftspan.cli._options import EventFlags, Freeze
 from driftspan.errors import InputError
 
 # Traffic crosses a part of the picture in shorter bursts than it does the whole.
@@ -24,7 +24,7 @@ def command(
             "- reads a pipe.",
         ),
     ],
-    flags: RunFlags,
+    flags: EventFlags,
     clips: Annotated[
         bool, Option("--clips", help="Write each motion event as a video of its own.")
     ] = False,

@@ -112,6 +112,10 @@ class RadioTracker(DirectionModel[Appended[Source]]):
         self._bank = FilterBank(self.n_bins_ // 2, self.array.n_sensors, np.complex64)
         self._state, self._n_held = Register(), 0
 
+    def ongoing(self) -> list[Source]:
+        """The transmissions that have begun and may go on, as far as they have been analysed."""
+        return [self._source(each, True) for each in self._state.ongoing]
+
     def pending(self) -> list[Source]:
         """The transmissions that `track` has not given yet, as if the recording ended here."""
         return self._conclude()[0]

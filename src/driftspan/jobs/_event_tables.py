@@ -21,6 +21,14 @@ _SCALARS: dict[str, Any] = {
 _READINGS = ("seen", "expected", "blame")
 _SENSOR = pl.Struct({"name": pl.String, **dict.fromkeys(_READINGS, pl.Float64)})
 _EVENTS = pl.List(pl.Struct({**_SCALARS, "sensors": pl.List(_SENSOR)}))
+_MOST_SAID = 3
+_OPENING_WORDS = {
+    "deviation": "Out of line",
+    "drift": "Drifting",
+    "stuck": "Stuck at one value",
+    "silent": "Not reporting",
+    "accepted": "Taken as the new normal",
+}
 
 
 def as_record(event: Event, sensors: list[str], offset: int) -> dict[str, Any]:
@@ -55,6 +63,13 @@ def csv_columns(records: list[dict[str, Any]]) -> dict[str, pl.Series]:
 
 def in_words(sensor: dict[str, Any]) -> str:
     return f"{sensor['name']} (seen {sensor['seen']:.6g}, expected {sensor['expected']:.6g})"
+
+
+def sentence(kind: str, sensors: list[dict[str, Any]]) -> str:
+    """What an event's message says."""
+    named = [s["name"][:80] if kind == "silent" else in_words(s) for s in sensors[:_MOST_SAID]]
+    more = f" and {len(sensors) - _MOST_SAID} more" * (len(sensors) > _MOST_SAID)
+    return f"{_OPENING_WORDS[kind]}: {', '.join(named)}{more}."
 
 
 def live_column(records_by_row: list[list[dict[str, Any]]]) -> pl.Series:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -74,6 +75,9 @@ class Fleet:
                     stretch = Stretch(
                         values, job.position, label, None if times is None else times[rows]
                     )
+                    if job.announcer:
+                        job.note_spelling(block)
+                        job.announcer.watch.heard(job, stretch.times)
                     answers = job.answer(stretch, block.lines[rows])
                     numbers[rows] = range(job.position, job.position + len(rows))
                     job.position += len(rows)
@@ -86,7 +90,9 @@ class Fleet:
             lines[rows] = json_lines({self._by: [device], "error": [self._failed[device].error]})[
                 :-1
             ]
-        for alike in answered.values():
+        if announcer := self._settings.announcer:
+            announcer.commit()
+        for alike in () if self._settings.events else answered.values():
             jobs, places, answers_alike = zip(*alike, strict=True)
             rows = np.concatenate(places)
             spelt = jobs[0].json_lines(
@@ -98,7 +104,8 @@ class Fleet:
             clock = np.full(len(block), np.datetime64("NaT", "ns")) if times is None else times
             every = Entries(devices, numbers, block.values, np.array(texts), clock)
             self._journal.pending.append(Entries(*(part[rows] for part in every)))
-        print_lines(b"".join(line + b"\n" for line in lines.tolist() if line))
+        if not self._settings.events:
+            print_lines(b"".join(line + b"\n" for line in lines.tolist() if line))
         self.checkpoint()
 
     def checkpoint(self) -> None:
@@ -134,7 +141,10 @@ class Fleet:
         if folder := self._settings.state:
             name = stream_name(device, self._settings, self._taken)
             path = self._paths[device] = folder / f"{name}.state"
-        has_new_options = restore(job, path).has_new_options
+        job.attach(replace(self._settings, stream=device))
+        _, saved, has_new_options = restore(job, path)
+        if saved and saved.live and job.announcer:
+            job.position = saved.position  # The rows of open events keep their numbers.
         self._jobs[device] = job
         if has_new_options:  # The journal must not be replayed under the old ones.
             self._write([device])
@@ -169,7 +179,7 @@ class Fleet:
         for device in devices:
             job = self._jobs[device]
             job.memory["journal"] = self._journal.mark
-            notes = Checkpoint(job.command, live=True, finished=True, memory=job.memory).notes()
+            notes = Checkpoint(job.command, True, job.position, 0, True, memory=job.memory).notes()
             writers[self._paths[device]] = partial(write, job.model, notes=notes)
         replace_all(writers)
         for device in devices:

@@ -3,11 +3,12 @@
 import logging
 import shutil
 import sys
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -16,7 +17,11 @@ from driftspan.errors import StateError
 from driftspan.io.parts import Parts
 from driftspan.io.writers import Column, append_csv, json_lines
 from driftspan.jobs._bookmark import Bookmark
+from driftspan.jobs._events import OFFLINE, Event, short_hash
 from driftspan.report import Page
+
+if TYPE_CHECKING:
+    from driftspan.jobs._announcer import Announcer
 
 Summary = dict[str, Any]
 BlockT = TypeVar("BlockT")
@@ -31,10 +36,21 @@ class Settings:
     force: bool = False
     report: bool = True
     checkpoint_seconds: float = 5.0
-    one_of_many: bool = False
-    """Whether the state file shares its folder with those of other streams."""
+    events: bool = False
+    """Whether standard output carries the event messages, and nothing else."""
+    notify: Sequence[str] | None = field(default=None, repr=False)
+    """Apprise URLs, which hold secrets."""
+    silent_after: float | None = None
+    announcer: "Announcer | None" = None
+    """Set by `announcing`, and shared by all the streams."""
+    stream: str | None = None
+    """The stream's name, if it is one of many. Their state files share a folder."""
     fewest_plotted: int = 0
     """Shorter streams get a report without plots."""
+
+    @property
+    def announces(self) -> bool:
+        return bool(self.events or self.notify)
 
     def for_one_of(self, n_streams: int) -> "Settings":
         """Plots take a hundred times as long as a short stream, and few will open them all."""
@@ -65,6 +81,8 @@ class Job(ABC, Generic[BlockT]):
         Every file that the command reads, which the results must not touch.
     position : int
         How many samples of this input came before the current block.
+    announcer : Announcer or None
+        Set if event messages were asked for; see `tell`.
     parts : Parts
         Where `step` and `finish` write. It is set only if `writes_files`.
     """
@@ -90,7 +108,9 @@ class Job(ABC, Generic[BlockT]):
         self.memory: dict[str, Any] = {}
         self.position = 0
         self.writes_files = False
-        self.emit: Callable[[bytes], None] = print_lines
+        self.prints_rows = True
+        self.stream: str | None = None
+        self.announcer: Announcer | None = None
         self.announced: list[str] = []
 
     def open(self) -> None:
@@ -139,8 +159,44 @@ class Job(ABC, Generic[BlockT]):
         """Add rows to a CSV result or, without a folder, print them as JSON lines."""
         if self.writes_files:
             append_csv(self.parts, name, columns)
-        else:
-            self.emit(json_lines(columns))
+        elif self.prints_rows:
+            print_lines(json_lines(columns))
+
+    def attach(self, settings: Settings) -> None:
+        """Take on what the settings say of messages."""
+        self.stream, self.announcer = settings.stream, settings.announcer
+        self.prints_rows = self.live and not (settings.output or settings.events)
+
+    def tell(self, events: Sequence[Event]) -> None:
+        """Announce the events that have just ended, and all the ongoing ones, after each step."""
+        if self.announcer:
+            self.announcer.tell(self, events)
+
+    @property
+    def lists_events(self) -> bool:
+        """Whether anything comes of `tell`."""
+        return self.announcer is not None
+
+    def mark_origin(self, first_sample: Array) -> None:
+        """Let the first sample tell this stream's events from those of any other."""
+        self.memory["origin"] = short_hash(first_sample.tolist())
+
+    def event_id(self, kind: str, *key: object) -> str:
+        """`key` is plain data that tells an event from others of its kind, and never changes."""
+        return short_hash(self.memory.get("origin"), self.stream, kind, *key)
+
+    def silence_id(self) -> str:
+        """The id of a silence that begins now."""
+        return self.event_id(OFFLINE, self.name, time.time())
+
+    def ago(self, seconds: float) -> float | None:
+        """The time of day of what came so long before the latest sample, if the input is live."""
+        return time.time() - seconds if self.live else None
+
+    @property
+    def outage(self) -> str | None:
+        """Why the source gives nothing at present, if it knows. Another thread reads this."""
+        return None
 
     def announce(self, note: str) -> None:
         """Say at once what the summary will say, since a live run may never end."""

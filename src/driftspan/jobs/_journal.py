@@ -116,5 +116,6 @@ def _catch_up(
         labels = entries.labels.tolist().__getitem__
         job.learn(Stretch(entries.values[:, order], int(entries.rows[0]), labels, times))
     memory["journal"] = [token, segments[-1][0] + 1]
-    checkpoint = Checkpoint(job.command, live=True, finished=True, memory=memory)
+    position = int(missed[-1].rows[-1]) + 1
+    checkpoint = Checkpoint(job.command, True, position, finished=True, memory=memory)
     save(job.model, path, notes=checkpoint.notes())

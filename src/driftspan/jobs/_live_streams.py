@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 from driftspan.errors import DriftspanError, InputError
 from driftspan.io.tables import Block, TableFile
@@ -30,7 +30,10 @@ def run_live_streams(
     """Answer a pipe until it ends or a signal comes. The caller holds the locks."""
     _widen_pipe()
     memory = saved_memory(settings.state)
-    _log.info(columns_note(pipe.open(memory.get("sensors", []), memory)))
+    watch = settings.announcer and settings.announcer.watch
+    with watch.waiting() if watch else nullcontext():
+        _log.info(columns_note(pipe.open(memory.get("sensors", []), memory)))
+    blocks = watch.awaited(pipe.records()) if watch else pipe.records()
     with ExitStack() as stack, Signals() as signals:
         fleet: Fleet | _Runs
         if settings.output is None and pipe.description.long is None:
@@ -38,7 +41,7 @@ def run_live_streams(
         else:
             fleet = _Runs(make_job, pipe, settings, signals, stack, protect)
         try:
-            feed_all(signals.until_stopped(pipe.records()), fleet.feed, fleet.checkpoint, settings)
+            feed_all(signals.until_stopped(blocks), fleet.feed, fleet.checkpoint, settings)
         except InputError:
             fleet.finish()
             raise
@@ -84,8 +87,10 @@ class _Runs:
                 check_stream_count(len(self._streams), self._by)
                 self._streams[device] = Substream(self._pipe, device)
             self._feed_guarded(device, block[rows])
-            if device in self._failed and self._settings.output is None:
+            if device in self._failed and not (self._settings.output or self._settings.events):
                 print_lines(json_lines({self._by: [device], "error": [self._failed[device].error]}))
+        if self._settings.announcer:
+            self._settings.announcer.commit()
         self.checkpoint()
 
     def checkpoint(self) -> None:
@@ -138,6 +143,8 @@ class _Runs:
             self._step(device, stream.push(None))
             if records is not None and not is_known:
                 return
+        if records is not None and (announcer := self._settings.announcer):
+            announcer.watch.heard(self._running[device][0], records.times)
         self._step(device, stream.close() if records is None else stream.push(records))
 
     def _step(self, device: str, blocks: Iterable[Block]) -> None:

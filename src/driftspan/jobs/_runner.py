@@ -6,7 +6,7 @@ To add a job, subclass `Job` (or `jobs.table.TableJob`, if it reads a table) and
 - `begin_results`, which sets up `counts` and `plots`;
 - `step`, which adds to those and writes through `write_rows`. For a container such as a video,
   open `parts.new(name)` when there is something to write, close it in `flush`, and concatenate
-  the parts in `join`;
+  the parts in `join`. It hands its events to `tell`, and the runner makes messages of them;
 - `finish`, for files written once (`parts.whole`), then `summarize` and `report`.
 
 Whatever must survive a crash belongs in the model, `counts` or `memory`; the runner saves those
@@ -22,13 +22,14 @@ import glob
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from driftspan import __version__
 from driftspan.errors import InputError, StateError
 from driftspan.jobs import _folder, _recovery
+from driftspan.jobs._announcer import announcing
 from driftspan.jobs._checkpoint import Checkpoint
 from driftspan.jobs._job import Job, Settings, Summary
 from driftspan.jobs._signals import Interrupted, Signals
@@ -56,6 +57,8 @@ def run_job(
 
     with Run(job, settings, exclusive=exclusive) as run:
         blocks = run.start()
+        if job.live and job.announcer:
+            blocks = job.announcer.watch.awaited(blocks)
         with Signals(patient=job.live or settings.state is not None) as signals:
             try:
                 feed_all(signals.until_stopped(blocks), feed, run.checkpoint_if_due, settings)
@@ -80,7 +83,7 @@ def restore(job: Job[Any], state: Path | None) -> Restored:
     if state is None or not state.exists():
         if job.freeze:
             raise InputError("--freeze needs a model that has learnt: name its file with --state.")
-        job.open()
+        _open(job)
         job.model = job.create()
         return Restored()
     model, notes = load_with_notes(state)
@@ -88,7 +91,7 @@ def restore(job: Job[Any], state: Path | None) -> Restored:
     job.model, job.memory = model, saved.memory if saved else {}
     before = repr(model), getattr(model, "frozen", None)
     try:
-        job.open()
+        _open(job)
         job.adopt(model)
     except StateError as error:
         raise StateError(
@@ -100,6 +103,12 @@ def restore(job: Job[Any], state: Path | None) -> Restored:
     if saved and has_new_options:
         saved.same_options = False
     return Restored(notes, saved, has_new_options)
+
+
+def _open(job: Job[Any]) -> None:
+    """A pipe shows its columns only with its first row, which may never come."""
+    with job.announcer.watch.waiting() if job.announcer and job.stream is None else nullcontext():
+        job.open()
 
 
 class Run:
@@ -126,12 +135,12 @@ class Run:
 
     def __enter__(self) -> Self:
         job, output, state = self.job, self.settings.output, self.settings.state
-        if output is None and not job.live:
+        if output is None and not (job.live or self.settings.announces):
             raise InputError("Name a folder for the results with -o DIR.")
         if state and state.is_dir():
             raise StateError(f"{state} is a folder; one stream's --state is a file.")
         with ExitStack() as cleanup:
-            if output and not self.settings.one_of_many:
+            if output and self.settings.stream is None:
                 _folder.protect(output, job.outputs, _folder.identify(job.inputs), state)
             if output and self._exclusive:
                 cleanup.enter_context(_folder.occupied(output))
@@ -139,8 +148,9 @@ class Run:
                 output.mkdir(exist_ok=True)
             if state and self._exclusive:
                 cleanup.enter_context(_folder.guarded_state(state))
-            if state and not self.settings.one_of_many:
+            if state and self.settings.stream is None:
                 _folder.remove_leftovers(state.resolve().parent, glob.escape(state.resolve().name))
+            job.attach(cleanup.enter_context(announcing(self.settings, job)))
             cleanup.callback(self._drop_uncommitted_parts)
             cleanup.callback(job.close)
             cleanup.callback(self._reading.close)
@@ -172,8 +182,12 @@ class Run:
                 rest = self._skip_consumed()
             elif claim.carries_on:
                 self._plots_from, job.position = saved.restore_results(job), saved.position
-            if rest is not None and not self.settings.one_of_many:
+            if rest is not None and self.settings.stream is None:
                 _log.info(f"{job.name}: carrying on after {job.position:,} {job.unit}.")
+        elif not claim and saved and same_input and job.announcer:
+            # The open events go on, and their samples keep their numbers.
+            self._first_position, self._is_finished = saved.first_position, saved.finished
+            self._plots_from, job.position = saved.restore_results(job), saved.position
         return self._read() if rest is None else rest
 
     def feed(self, block: Any, *, saves: bool = True) -> None:
@@ -189,6 +203,7 @@ class Run:
         self.has_news = self._is_unsaved = True
         self._is_finished = False
         if saves:
+            self._commit_messages()
             self.checkpoint_if_due()
 
     def checkpoint_if_due(self) -> None:
@@ -240,7 +255,7 @@ class Run:
             f"{job.name}: making results again for {saved.position - first:,} {job.unit}{how}."
         )
         job.model = model.__sklearn_clone__() if is_exact else copy.deepcopy(model).freeze()
-        job.position, job.writes_files, emit, job.emit = 0, False, job.emit, lambda _: None
+        job.position, job.writes_files, announcer, job.announcer = 0, False, job.announcer, None
         claim.parts.muted = claim.kept
         for block in self._bookmark.consumed(saved.position, self._read):
             cut = max(0, first - job.position)
@@ -256,7 +271,8 @@ class Run:
             self._assemble()
         else:
             job.flush()
-        job.model, job.position, job.emit, claim.parts.muted = model, saved.position, emit, ()
+        job.model, job.position, claim.parts.muted = model, saved.position, ()
+        job.announcer = announcer
         if claim.carries_on:
             self._plots_from = saved.restore_results(job)
         next(iter(self._skip_consumed() or ()), None)
@@ -272,8 +288,13 @@ class Run:
             job.parts.assemble(job.join)
         self._is_finished = True
 
+    def _commit_messages(self) -> None:
+        if self.job.announcer:
+            self.job.announcer.commit()
+
     def _save(self) -> None:
         job = self.job
+        self._commit_messages()
         if self.settings.state is None:
             return
         checkpoint = Checkpoint(

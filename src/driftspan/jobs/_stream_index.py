@@ -77,7 +77,7 @@ def settings_for(stream: str, settings: Settings, taken: dict[str, str]) -> Sett
     name, output, state = stream_name(stream, settings, taken), settings.output, settings.state
     return replace(
         settings,
-        one_of_many=True,
+        stream=stream,
         output=output and output / name,
         state=state and state / f"{name}.state",
     )

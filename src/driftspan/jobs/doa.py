@@ -1,6 +1,6 @@
 """`driftspan doa` on sound or snapshots: a row for each frame or snapshot, and the sources."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ from driftspan.doa import Directions, DirectionTracker, WidebandTracker
 from driftspan.errors import InputError, StateError
 from driftspan.io.recordings import Recording
 from driftspan.io.writers import csv_bytes
+from driftspan.jobs._events import Event
+from driftspan.jobs._hearings import Hearing, follow_hearings
 from driftspan.jobs._job import Summary
 from driftspan.jobs._recording_job import SOURCES, RecordingJob, Request
 from driftspan.jobs._source_tables import rounded_deg
@@ -19,6 +21,11 @@ from driftspan.report.doa import History, add_sources, plot_directions, plot_pol
 
 DIRECTIONS = "directions.csv"
 _POOR_FIT_OF_SOUND = 0.65  # Rooms blur sound, so it never fits as well as radio.
+# A source is an event once it has been heard for the first, and until it pauses for the second.
+# Sound counts them in seconds, but in no fewer frames than these.
+_SOUND_EVENT_S, _SOUND_EVENT_FRAMES = (0.25, 2.0), (8, 16)
+_EVENT_SNAPSHOTS = 50, 200
+_NEWS_DEG = 30.0  # A source that moves is told again at steps of this size.
 
 
 @dataclass
@@ -30,6 +37,7 @@ class DoaCounts:
     n_rejected: int = 0
     n_fitted: int = 0
     fit_sum: int = 0
+    hearings: list[Hearing] = field(default_factory=list)
 
 
 class DoaJob(RecordingJob):
@@ -65,6 +73,7 @@ class DoaJob(RecordingJob):
             )
         if not self.position:
             model.new_recording()
+            self.mark_origin(block[0])
         if not history.span:
             history.first_sample = self.position
             history.span = 2 * model.hop_ if isinstance(model, WidebandTracker) else 4
@@ -82,6 +91,7 @@ class DoaJob(RecordingJob):
         fields = zip(*(vars(result).values() for result in results), strict=True)
         joined: list[Any] = [None if part[0] is None else np.concatenate(part) for part in fields]
         self._write(Directions(*joined), first)
+        self._follow_events(Directions(*joined))
         self._count(Directions(*joined))
 
     def finish(self) -> None:
@@ -169,6 +179,38 @@ class DoaJob(RecordingJob):
         columns["n_sources"], columns[self._flag] = result.n_sources, result.rejected
         columns["model_fit"] = result.model_fit.round(3)
         self.write_rows(DIRECTIONS, columns)
+
+    def _follow_events(self, result: Directions) -> None:
+        counts, model = self.counts, self.model
+        if not self.lists_events:
+            counts.hearings = []
+            return
+        if isinstance(model, WidebandTracker):
+            step_s: float | None = model.hop_ / model.sample_rate_hz
+            least, pause = np.maximum(np.divide(_SOUND_EVENT_S, step_s or 1), _SOUND_EVENT_FRAMES)
+        else:
+            step_s = self.seconds_per_step
+            least, pause = _EVENT_SNAPSHOTS
+        hearings = follow_hearings(counts.hearings, result, counts.n_rows, pause)
+        counts.hearings = [hearing for hearing in hearings if hearing["ongoing"]]
+        now = counts.n_rows + len(result.rejected)
+        self.tell([self._as_told(h, step_s, now) for h in hearings if h["n_rows"] >= least])
+
+    def _as_told(self, hearing: Hearing, step_s: float | None, now: int) -> Event:
+        angle, unit = hearing["azimuth_deg"], "s" if step_s else "sample"
+        ends = {f"{end}_{unit}": round(hearing[end] * (step_s or 1), 6) for end in ("start", "end")}
+        start, end = (self.ago((now - hearing[e]) * (step_s or 0)) for e in ("start", "end"))
+        return Event(
+            self.event_id("source", hearing["start"], round(hearing["first_deg"], 1)),
+            "source",
+            f"A source at {angle:.1f} {self.model.convention}.",
+            hearing["ongoing"],
+            ends
+            | {"azimuth_deg": round(angle, 2), "strength_db": round(hearing["strength_db"], 1)},
+            start,
+            end,
+            gist=str(round((angle - hearing["first_deg"]) / _NEWS_DEG)),
+        )
 
     def _count(self, result: Directions) -> None:
         counts, fits = self.counts, result.model_fit[~np.isnan(result.model_fit)]

@@ -13,11 +13,13 @@ from driftspan.io import writers
 from driftspan.io.tables import Source
 from driftspan.jobs import _event_tables
 from driftspan.jobs._condition import Condition
+from driftspan.jobs._events import Event, time_of_day
 from driftspan.jobs._job import Summary
 from driftspan.jobs._table_counts import listing
 from driftspan.jobs._training import training_rows
 from driftspan.jobs.table import Answers, Stretch, TableCounts, TableJob
 from driftspan.monitor import OUTDATED_SHARE, Monitor, MonitorResult
+from driftspan.monitor import Event as MonitorEvent
 from driftspan.report import Page
 from driftspan.report.monitor import MonitorPlots, fill_monitor_report
 
@@ -25,6 +27,7 @@ __all__ = ["Condition", "MonitorJob"]
 
 _EVENTS = "events.csv"
 _TOP_EVENTS = 20
+_GAP = "gap"
 _OUTDATED = (
     "Nearly every row is an alarm. If the plant is sound, the baseline is out of date: "
     "--train on recent rows, or use --learn."
@@ -107,10 +110,17 @@ class MonitorJob(TableJob):
 
     def learn(self, rows: Stretch) -> Answers:
         start = self.model.position_
+        self.mark_origin(rows.values[0])
         before = self.memory.setdefault("readings", {}) if self._condition else {}
         where = self._where(rows.values, before)
         result = self.model.track(rows.values, times=rows.times, labels=rows.label, where=where)
         return self._answers(result, rows, start, where)
+
+    def silence_id(self) -> str:
+        """That of the event which the monitor makes of the gap, at the next row."""
+        if "origin" not in self.memory:
+            return super().silence_id()
+        return self.event_id(_GAP, self.model.position_)
 
     def judge(self, rows: Stretch) -> Answers:
         where = self._where(rows.values, {})
@@ -227,6 +237,9 @@ class MonitorJob(TableJob):
             )
             for event in result.events
         ]
+        if self.announcer:
+            pairs = zip(result.events, events, strict=True)
+            self.tell([self._as_told(event, record) for event, (_, record) in pairs])
         rows = {
             "score": result.score.copy()
             if where is None
@@ -239,6 +252,24 @@ class MonitorJob(TableJob):
         if where is not None:
             details["judged"] = where
         return Answers(result.ready, rows, cells, details, events)
+
+    def _as_told(self, event: MonitorEvent, record: dict[str, Any]) -> Event:
+        is_gap = event.kind == "silent" and event.opened == event.closed
+        # A pipe loses rows in a crash, so a row's number alone may come twice.
+        key = (_GAP, event.start) if is_gap else (event.kind, event.start, event.start_time)
+        sensors = record["sensors"]
+        text = "No rows came." if is_gap else _event_tables.sentence(event.kind, sensors)
+        fields = {name: value for name, value in record.items() if name != "ongoing"}
+        return Event(
+            self.event_id(*key),
+            event.kind,
+            text,
+            event.ongoing,
+            fields | {"peak_time": time_of_day(self.seconds_of(event.peak_time))},
+            self.seconds_of(event.start_time),
+            None if event.ongoing else self.seconds_of(event.end_time),
+            gist=repr(sorted(sensor["name"] for sensor in sensors)),
+        )
 
 
 def _most_severe(events: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -11,11 +11,14 @@ from driftspan._types import Array
 from driftspan.doa import RadioTracker, Source
 from driftspan.errors import InputError
 from driftspan.io.recordings import Recording
+from driftspan.jobs._events import Event
 from driftspan.jobs._job import Summary
 from driftspan.jobs._recording_job import SOURCES, RecordingJob, Request
-from driftspan.jobs._source_tables import channel_columns
+from driftspan.jobs._source_tables import channel_columns, source_entries
 from driftspan.report import Page
 from driftspan.report.radio import RadioPlots, fill_radio_report
+
+_KIND = "transmission"
 
 
 @dataclass
@@ -47,11 +50,14 @@ class RadioJob(RecordingJob):
     def step(self, block: Array) -> None:
         if not self.position:
             self.model.new_recording()
+            self.mark_origin(block[0])
         self.counts.n_samples += len(block)
         if ended := self.model.track(block):
             self.counts.n_ended += len(ended)
             self.plots.add(ended)
             self._write(ended)
+        if self.lists_events:
+            self._tell([*ended, *self.model.ongoing()])
 
     def finish(self) -> None:
         if self.position < self.model.least_samples:
@@ -60,7 +66,9 @@ class RadioJob(RecordingJob):
                 f"{self.model.least_samples:,}. If it holds a single channel, give --snapshots."
             )
         self._n_kept, self.counts.n_published = self.counts.n_published, self.counts.n_ended
-        self._write(self.model.pending())
+        self._write(pending := self.model.pending())
+        if self.lists_events:
+            self._tell(pending)
         super().finish()
 
     def join(self, name: str, pieces: list[Path], target: Path) -> None:
@@ -90,6 +98,19 @@ class RadioJob(RecordingJob):
         plots = RadioPlots(self.plots.rows)
         plots.add(self.model.pending())
         fill_radio_report(page, summary, plots, self.model._is_signed)
+
+    def _tell(self, transmissions: list[Source]) -> None:
+        rate, events = self.request.sample_rate_hz, []
+        entries = source_entries(self.source_table(transmissions))
+        for each, entry in zip(transmissions, entries, strict=True):
+            tuning = f" on {each.frequency_hz / 1e6:,.4f} MHz" if rate else ""
+            text = f"A transmission{tuning}, from {each.azimuth_deg:.1f} {self.model.convention}."
+            now = self.counts.n_samples / (rate or 1)
+            start, end = (self.ago((now - t) * bool(rate)) for t in (each.start, each.end))
+            del entry["source"], entry["ongoing"]
+            identity, fields = self.event_id(_KIND, each.id), {_KIND: each.id} | entry
+            events.append(Event(identity, _KIND, text, each.is_open, fields, start, end))
+        self.tell(events)
 
     def _write(self, transmissions: list[Source]) -> None:
         numbers = np.array([each.id for each in transmissions], np.int64)

@@ -13,6 +13,7 @@ from driftspan.io import writers
 from driftspan.io.distances import read_distances
 from driftspan.io.tables import Source
 from driftspan.jobs._event_tables import without_ongoing
+from driftspan.jobs._events import Event
 from driftspan.jobs._job import Summary
 from driftspan.jobs._spells import Spell, follow_spells, spell_columns
 from driftspan.jobs._table_counts import listing
@@ -23,6 +24,7 @@ from driftspan.spectrum import FusionCenter
 
 _DISTRUSTED = 0.5
 _SPELLS = "spells.csv"
+_SHORTEST_EVENT = 3  # In slots. One idle slot in a hundred is called busy by chance.
 _LONE = "one receiver alone"
 # What each reason means for the slots that it was given for.
 _CONSEQUENCES = {
@@ -96,6 +98,7 @@ class SpectrumJob(TableJob):
 
     def learn(self, stretch: Stretch) -> Answers:
         values, fusion = stretch.values, self._fusion
+        self.mark_origin(values[0])
         rows = stretch.first_row + np.arange(len(values))
         known = np.where(_within(rows, fusion.known_rows), fusion.known_power_db, np.nan)
         result = self.model.track(
@@ -115,6 +118,7 @@ class SpectrumJob(TableJob):
         }
         contiguous = {name: np.ascontiguousarray(column) for name, column in columns.items()}
         details = {"forged": result.forged, "lone": result.lone_receiver}
+        self._follow_events(stretch, contiguous, result.lone_receiver >= 0)
         return Answers(np.ones(len(values), bool), contiguous, details=details)
 
     def record(self, stretch: Stretch, answers: Answers) -> None:
@@ -179,6 +183,29 @@ class SpectrumJob(TableJob):
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
         fill_spectrum_report(page, summary, self.plots, self._receivers())
+
+    def _follow_events(self, stretch: Stretch, rows: dict[str, Array], is_lone: Array) -> None:
+        """Unlike the rows of spells.csv, these spells run on from one input into the next."""
+        offset = self.model.n_samples_seen_ - len(stretch.values) - stretch.first_row
+        numbered = stretch._replace(first_row=stretch.first_row + offset)
+        spells = follow_spells(self.memory.get("spell"), 0, numbered, rows, is_lone)
+        self.memory["spell"] = spells[-1] if spells and spells[-1]["ongoing"] else None
+        if self.lists_events:
+            lasting = (s for s in spells if s["end"] + 1 - s["start"] >= _SHORTEST_EVENT)
+            self.tell([self._as_told(spell, offset) for spell in lasting])
+
+    def _as_told(self, spell: Spell, offset: int) -> Event:
+        power = spell["peak_power_db"]
+        fields = {name: spell[name] for name in ("lone_slots", "peak_score", "peak_power_db")}
+        return Event(
+            self.event_id("busy", spell["start"], spell["start_time"] or ""),
+            "busy",
+            f"The band is busy{'' if np.isnan(power) else f', at up to {power:.1f} dB'}.",
+            spell["ongoing"],
+            {name: max(spell[name] - offset, 0) for name in ("start", "end")} | fields,
+            self.seconds_of(spell["start_time"]),
+            None if spell["ongoing"] else self.seconds_of(spell["end_time"]),
+        )
 
     def _lone_notes(self) -> list[str]:
         notes, limit = [], self.model.lone_slots

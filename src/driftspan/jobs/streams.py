@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from driftspan._files import make_folder
@@ -14,6 +15,7 @@ from driftspan.errors import DriftspanError, InputError, StateError
 from driftspan.io.tables import Source, TableFile
 from driftspan.io.tables.split import split
 from driftspan.jobs import _folder, _journal
+from driftspan.jobs._announcer import announcing
 from driftspan.jobs._job import Job, Settings, Summary
 from driftspan.jobs._live_streams import run_live_streams
 from driftspan.jobs._runner import Progress, run_job
@@ -45,9 +47,8 @@ class Task:
         """On a cluster it takes locks of its own, as a worker that seemed lost may go on."""
         try:
             # A worker that joined late has not been asked whether it shares the folder.
-            assert self.settings.output is not None
-            if not (shared := self.settings.output.parent).joinpath(_folder.LOCK).exists():
-                raise InputError(f"This worker cannot see {shared}.")
+            if (output := self.settings.output) and not (output.parent / _folder.LOCK).exists():
+                raise InputError(f"This worker cannot see {output.parent}.")
             job = self.make_job(self.source)
             return Outcome.of(self.stream, run_job(job, self.settings, exclusive=exclusive))
         except Exception as error:  # One stream, however it fails, must not stop the others.
@@ -140,7 +141,7 @@ def claim_folders(
     Yields the settings with absolute paths, and a check that a stream's own harm no input.
     """
     output, state = settings.output, settings.state
-    if output is None and not sample_job.live:
+    if output is None and not (sample_job.live or settings.announces):
         raise InputError("Name a folder for the results with -o DIR.")
     if state and state.exists() and not state.is_dir():
         raise StateError(f"{state} is a file; with many streams, --state names a folder.")
@@ -164,7 +165,7 @@ def claim_folders(
             stack.enter_context(_folder.guarded_state(state))
             make_folder(state)
             _folder.remove_leftovers(state, "*.state")
-        yield settings, protect
+        yield stack.enter_context(announcing(settings, sample_job)), protect
 
 
 def run_all(
@@ -203,9 +204,8 @@ def _sources(
 ) -> dict[str, Source]:
     if by is None:
         return dict(zip(stream_names([file.name for file in files]), files, strict=True))
-    assert settings.output is not None
     # Inside the output folder, which the workers of a cluster can reach.
-    folder = settings.output / _folder.STREAMS
+    folder = Path(settings.output or stack.enter_context(TemporaryDirectory()), _folder.STREAMS)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     stack.callback(shutil.rmtree, folder, ignore_errors=True)

@@ -22,7 +22,8 @@ from driftspan.io import writers
 from driftspan.io.parts import Parts
 from driftspan.io.tables import Block, Layout, Source, TableFile, line_of
 from driftspan.jobs._answers import Answers, Stretch
-from driftspan.jobs._job import Job, Summary
+from driftspan.jobs._calendar import Calendar
+from driftspan.jobs._job import Job, Summary, print_lines
 from driftspan.jobs._table_bookmark import TableBookmark
 from driftspan.jobs._table_counts import TableCounts, columns_note, listing
 
@@ -58,6 +59,7 @@ class TableJob(Job[Block]):
         self._held_from = 0
         self._writer: writers.CellWriter | None = None
         self._order: list[int] | None = None
+        self._calendar: Calendar | None = None
 
     @abstractmethod
     def learn(self, rows: Stretch) -> Answers:
@@ -84,6 +86,21 @@ class TableJob(Job[Block]):
         has_dates = self.layout.has_dates and block.times is not None
         clock = np.asarray(block.times, "datetime64[ns]") if has_dates else None
         return Stretch(block.values, first_row, label, clock)
+
+    def mark_origin(self, first_sample: Array) -> None:
+        """An event can run on from one input into the next, so the origin lasts with the model."""
+        if "origin" not in self.memory:
+            super().mark_origin(first_sample)
+
+    def seconds_of(self, label: str | None) -> float | None:
+        """The time since 1970 that a row's label stands for, if the table has dates."""
+        return self._calendar.seconds_of(label) if self._calendar else None
+
+    def note_spelling(self, block: Block) -> None:
+        """Learn from the first rows how to read labels, which only events need."""
+        if self._calendar is None and self.lists_events:
+            example = {name: _label([block.labels[name]], -1) for name in self.layout.times}
+            self._calendar = Calendar(self.source.description, example)
 
     def summarize(self) -> Summary:
         """Describe the table. A subclass adds its own entries to these."""
@@ -135,6 +152,7 @@ class TableJob(Job[Block]):
         self.judge(rows)
 
     def step(self, block: Block) -> None:
+        self.note_spelling(block)
         judged = list(self._judged(block))
         if len(judged) > 1 and block.values.size < _FEW_CELLS:
             whole = Block.concatenate([piece for piece, _, _ in judged])
@@ -237,8 +255,9 @@ class TableJob(Job[Block]):
         self.counts.count(block, answers.ready, self.layout.sensors)
         self.record(rows, answers)
         numbers = np.arange(rows.first_row, rows.first_row + len(block))
+        if self.prints_rows:
+            print_lines(self.json_lines(block, numbers, answers))
         if not self.writes_files:
-            self.emit(self.json_lines(block, numbers, answers))
             return
         self._cell_writer()  # Refuses rows that do not suit the earlier results.
         if self.new_columns is None:

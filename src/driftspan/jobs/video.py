@@ -17,7 +17,8 @@ from driftspan._types import Array
 from driftspan.errors import InputError, StateError, check_number
 from driftspan.io.video import Frame, Source, Stretch, VideoWriter, encode_image, join_videos
 from driftspan.io.writers import json_lines
-from driftspan.jobs._job import Job, Summary
+from driftspan.jobs import _events
+from driftspan.jobs._job import Job, Summary, print_lines
 from driftspan.jobs._video_events import EVENTS, EventFiles, read_events
 from driftspan.report import Page
 from driftspan.report.video import VideoPlots, clock_time, fill_video_report, overlay
@@ -41,6 +42,11 @@ _LINE: dict[str, Any] = {
     "scene_changed": pl.Boolean,
 }
 KINDS = ("motion", "lighting_change", "scene_change")
+_SENTENCES = {
+    "motion": "Something moves, {width} × {height} pixels at ({x}, {y}).",
+    "lighting_change": "The light changed.",
+    "scene_change": "The whole scene changed; the camera may have been moved or covered.",
+}
 _BOXES_HELD = 5000
 _TROUBLES = {
     "damaged_packets": "Damaged packets skipped: {:,}.",
@@ -124,7 +130,7 @@ class VideoJob(Job[list[Frame]]):
         self.notes: list[str] = []
         self._start: tuple[int, float] | None = None
         self._earlier_troubles: Counter[str] = Counter()
-        self._source_time_s = 0.0
+        self._source_time_s = self._latest_s = 0.0
 
     def create(self) -> BackgroundSubtractor:
         # A subtractor trains the tracker that it is given, and other streams have the same one.
@@ -162,6 +168,10 @@ class VideoJob(Job[list[Frame]]):
                 for _, alike in groupby(block, key=lambda frame: frame.image.shape):
                     yield list(alike)
 
+    @property
+    def outage(self) -> str | None:
+        return self.source.outage
+
     def identity(self, block: list[Frame]) -> Sequence[bytes | Array]:
         # A sample of the pixels tells videos apart, and costs little beside decoding them.
         return [b"".join(frame.image[::5].tobytes() for frame in block)]
@@ -173,6 +183,9 @@ class VideoJob(Job[list[Frame]]):
     def step(self, block: list[Frame]) -> None:
         first_number, first_s = self._start or self._begin(block[0])
         counts, activity, lines = self.counts, [], []
+        self._latest_s = first_s + block[-1].time_s
+        if not self.position:
+            self.mark_origin(block[0].image[::8, ::8])
         for image, number, time_s in block:
             frame = Frame(image, first_number + number, first_s + time_s)
             try:
@@ -187,7 +200,7 @@ class VideoJob(Job[list[Frame]]):
             if self.writes_files:
                 self._write_videos(frame, mask, found)
                 self._follow_objects(frame, found)
-            else:
+            elif self.prints_rows:
                 rounded = round(frame.time_s, 3), round(share, 6)
                 lines.append((frame.number, *rounded, found.tolist(), *map(bool, changes)))
         self._source_time_s = block[-1].time_s
@@ -197,7 +210,7 @@ class VideoJob(Job[list[Frame]]):
         if len(self._boxes) > _BOXES_HELD:
             self._write_boxes()
         if lines:
-            self.emit(json_lines(pl.DataFrame(lines, _LINE, orient="row").to_dict()))
+            print_lines(json_lines(pl.DataFrame(lines, _LINE, orient="row").to_dict()))
 
     def flush(self) -> None:
         writers, self._writers = self._writers, {}
@@ -211,6 +224,7 @@ class VideoJob(Job[list[Frame]]):
         self.counts.troubles = dict(self._earlier_troubles + self.source.counts.copy())
 
     def finish(self) -> None:
+        self._latest_s = self.counts.last_s
         self._end_events(self.counts.finder.ongoing, self.counts.finder.finish())
         if self.writes_files:
             self._files.note_earlier(self.parts.output)
@@ -277,6 +291,8 @@ class VideoJob(Job[list[Frame]]):
         event = finder.ongoing
         is_over = before and not (event and event.start_frame == before.start_frame)
         self._end_events(before if is_over else None, ended)
+        if self.announcer and event and finder.is_confirmed:
+            self.tell([self._as_told(event, is_ongoing=True)])
         if self.writes_files:
             for change in (change for change in ended if change.kind != "motion"):
                 self._files.write_picture(self.parts.output, change, self._visible(frame.image))
@@ -287,10 +303,29 @@ class VideoJob(Job[list[Frame]]):
         """Record `events`. `motion` has just ended, and is among them unless it was too short."""
         for event in events:
             self.counts.events[event.kind] += 1
+        if self.announcer:
+            self.tell([self._as_told(event, is_ongoing=False) for event in events])
         if self.writes_files and motion:
             self._files.end_motion(self.parts.output, motion, is_event=motion in events)
         if self.writes_files and events:
             self._append(EVENTS, [(*e, self.name, *self._files.paths(e)) for e in events])
+
+    def _as_told(self, event: Event, *, is_ongoing: bool) -> _events.Event:
+        text = _SENTENCES[event.kind].format(**event._asdict())
+        return _events.Event(
+            self.event_id(event.kind, event.start_frame, round(event.start_s, 3)),
+            event.kind,
+            text if self.live else f"At {clock_time(event.start_s)}: {text}",
+            is_ongoing,
+            event._asdict()
+            | ({"picture": self._files.paths(event)[1]} if self.writes_files else {}),
+            self._time_of_day(event.start_s),
+            self._time_of_day(event.end_s),
+        )
+
+    def _time_of_day(self, time_s: float) -> float | None:
+        """Seconds since 1970, for a frame's time."""
+        return self.ago(self._latest_s - time_s)
 
     def _follow_objects(self, frame: Frame, boxes: Array) -> None:
         if len(boxes):

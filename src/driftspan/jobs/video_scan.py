@@ -34,6 +34,8 @@ def scan(
     progress: Progress | None = None,
 ) -> Summary:
     """Run a job on each recording, in a folder of its own. `make_job` must be picklable."""
+    if settings.output is None:
+        raise InputError("Name a folder for the results with -o DIR.")
     names = dict(zip(stream_names(found.addresses), found.addresses, strict=True))
     job_for = partial(_job_for, make_job, reading, Path.cwd())
     inputs: list[Path | str] = [*found.addresses, *side_inputs]

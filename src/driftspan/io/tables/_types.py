@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,9 @@ import polars as pl
 from driftspan._types import Array
 from driftspan.errors import InputError
 from driftspan.io.tables._account import Account
+
+if TYPE_CHECKING:
+    from driftspan.io.tables._describe import Description
 
 MAX_COLUMNS = 100_000
 MAX_LINE_CHARACTERS = 8_000_000
@@ -158,6 +161,7 @@ class Source(Protocol):
     inputs: list[Path | str]
     """The files that it reads; "-" is standard input."""
     options: TableOptions
+    description: "Description"
     keeps_file_order: bool
     """Whether `blocks` has found the rows in order already."""
 

@@ -64,6 +64,8 @@ class Source(ABC):
 
     live = False
     keeps_depth = False
+    outage: str | None = None
+    """Why a live source gives nothing at present, without any secret; None while it is up."""
 
     def __init__(self, name: str, options: SourceOptions) -> None:
         check_count("--every", options.every)

@@ -1,0 +1,56 @@
+"""The one type of event that every job announces."""
+
+import hashlib
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+OFFLINE, ONLINE = "offline", "online"
+
+
+class Event(NamedTuple):
+    """Something that a person would want to be told, as it stands now.
+
+    Attributes
+    ----------
+    id : str
+        From `Job.event_id`. The same samples give the same id, however the run was broken up.
+    kind : str
+    text : str
+        What happened, as a sentence.
+    ongoing : bool
+    fields : dict
+        The further entries of its messages.
+    start_time, end_time : float or None
+        Seconds since 1970, if the input tells them. For a live input, None means now.
+    gist : str
+        What a person is told again when it changes, such as the names of the sensors.
+    """
+
+    id: str
+    kind: str
+    text: str
+    ongoing: bool
+    fields: dict[str, Any]
+    start_time: float | None = None
+    end_time: float | None = None
+    gist: str = ""
+
+
+def short_hash(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+
+
+def time_of_day(seconds: float | None) -> str | None:
+    """ISO 8601, in the machine's zone."""
+    if seconds is None:
+        return None
+    moment = datetime.fromtimestamp(round(seconds, 3), UTC).astimezone()
+    return moment.isoformat(timespec="milliseconds" if moment.microsecond else "seconds")
+
+
+def in_words(seconds: float) -> str:
+    """A length of time, in the largest unit of which it has two."""
+    for unit, size in ("days", 86_400), ("h", 3600), ("min", 60):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
