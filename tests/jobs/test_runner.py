@@ -106,7 +106,7 @@ def test_a_pipe_resumes_the_model_and_adds_to_its_results(cli):
     cli("track", "-", "-o", "out", *OPTIONS, stdin=cut_short, status=2)
     expected = ds.RobustTracker().track(frame.select(SENSORS).to_numpy())
     np.testing.assert_array_equal(pl.read_csv("out/scores.csv")["score"], expected.score)
-    other_columns = frame.with_columns(site=pl.lit("north")).write_csv()
+    other_columns = sample(seed=1).with_columns(site=pl.lit("north")).write_csv()
     assert (
         "differ" in cli("track", "-", "-o", "out", *OPTIONS, stdin=other_columns, status=2).stderr
     )

@@ -54,8 +54,11 @@ def execute_tables(
         value=table.value,
         step=table.step,
         date_order=table.date_order,
+        follow=table.follow,
     )
     paths, is_pattern = expand_patterns(inputs)
+    if table.follow and (len(paths) > 1 or is_pattern):
+        raise InputError("--follow takes one file, by its name. Run one command for each log.")
     files = [TableFile(path, options) for path in paths]
     if len(files) == 1 and not is_pattern and table.by is None:
         execute(make_job(files[0]), flags)

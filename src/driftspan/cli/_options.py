@@ -67,6 +67,9 @@ class EventFlags(RunFlags):
 class TableFlags:
     """How to read a table, and how to spread its streams."""
 
+    follow: Annotated[
+        bool, Option("--follow", help="Keep reading the file as it grows or is rotated.")
+    ] = False
     ignore: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Not a sensor; may be repeated.")
     ] = None

@@ -21,6 +21,7 @@ from driftspan.jobs._answers import Answers, Stretch
 from driftspan.jobs._checkpoint import Checkpoint
 from driftspan.jobs._job import Settings, print_lines
 from driftspan.jobs._journal import Entries, Journal
+from driftspan.jobs._known_rows import plain_keys
 from driftspan.jobs._runner import restore
 from driftspan.jobs._signals import Signals
 from driftspan.jobs._stream_index import MakeJob, Outcome, stream_name
@@ -31,6 +32,9 @@ _SAVED_TOGETHER = 128
 # The share of the time that goes to state files; the journal has the rest.
 SAVING_SHARE = 0.1
 _STOPPING_S = 2.5
+
+Groups = list[tuple[str, Array]]
+"""Each device with its rows in a block."""
 
 _log = logging.getLogger("driftspan")
 
@@ -60,12 +64,44 @@ class Fleet:
         self._saved_at = time.monotonic()
 
     def feed(self, block: Block) -> None:
+        groups = list(group_rows(block, self._by))
+        if self._journal:
+            block, groups = self._unseen(block, groups)
+        self._answer(block, groups)
+
+    def _unseen(self, block: Block, groups: Groups) -> tuple[Block, Groups]:
+        """Give the rows their keys, and leave out those that their devices have had."""
+        keys = plain_keys(block, self._layout)
+        block, is_new = replace(block, keys=keys), np.ones(len(block), np.bool_)
+        sifted, places = [], []
+        for device, rows in groups:
+            try:
+                job = self._jobs.get(device) or (not self._signals.received and self._start(device))
+            except DriftspanError as error:
+                self._fail(device, error)
+                continue
+            if job and job.keys and job.sieve:
+                keys[rows] = own = job.keys.numbered(keys[rows])
+                if not job.sieve.passes(own):
+                    sifted.append(new := job.sieve.push(block[rows]))
+                    is_new[rows] = False
+                    # Rows that were held back come where the first of this block did.
+                    places.append(rows[np.maximum(np.arange(-len(new), 0) + len(rows), 0)])
+        if not sifted:
+            return block, groups
+        order = np.argsort(np.concatenate([np.flatnonzero(is_new), *places]), kind="stable")
+        block = Block.concatenate([block[is_new], *sifted])[order]
+        return block, list(group_rows(block, self._by))
+
+    def _answer(self, block: Block, groups: Groups) -> None:
+        if not len(block):
+            return
         labels, times = self._labels(block), block.times if self._layout.has_dates else None
         times = None if times is None else times.astype("datetime64[ns]")
         texts, numbers = labels.to_list(), np.full(len(block), -1)
         answered: dict[int, list[tuple[TableJob, Array, Answers]]] = defaultdict(list)
         lines = np.full(len(block), b"", object)
-        for device, rows in group_rows(block, self._by):
+        for device, rows in groups:
             if self._signals.received:
                 break
             try:
@@ -82,6 +118,8 @@ class Fleet:
                     numbers[rows] = range(job.position, job.position + len(rows))
                     job.position += len(rows)
                     answered[id(job.layout.sensors)].append((job, rows, answers))
+                    if block.keys is not None:
+                        job.known.add(block.keys[rows])
                     if self._journal:
                         self._unsaved.setdefault(device, self._journal.n_segments)
                     continue
@@ -100,9 +138,10 @@ class Fleet:
             )
             lines[rows] = np.array(spelt.split(b"\n")[:-1], object)
         if self._journal and len(rows := np.flatnonzero(numbers >= 0)):
+            assert block.keys is not None
             devices = np.array(as_text(block.labels[self._by]).fill_null("").to_list())
             clock = np.full(len(block), np.datetime64("NaT", "ns")) if times is None else times
-            every = Entries(devices, numbers, block.values, np.array(texts), clock)
+            every = Entries(devices, numbers, block.values, np.array(texts), clock, block.keys)
             self._journal.pending.append(Entries(*(part[rows] for part in every)))
         if not self._settings.events:
             print_lines(b"".join(line + b"\n" for line in lines.tolist() if line))
@@ -115,6 +154,9 @@ class Fleet:
 
     def finish(self) -> list[Outcome]:
         """Save every state; after a signal, only as many as there is time for."""
+        for sieve in [job.sieve for job in self._jobs.values() if job.sieve]:
+            if rest := sieve.close():
+                self._answer(rest, list(group_rows(rest, self._by)))
         self._save(np.inf)
         if self._signals.received:
             self._save(_STOPPING_S, is_stopping=True)
@@ -123,7 +165,10 @@ class Fleet:
                 f"The latest rows of {len(self._unsaved):,} streams are in the journal. The next "
                 "run adds them to their state files."
             )
-        done = (Outcome(device, {"rows": job.position}) for device, job in self._jobs.items())
+        done = (
+            Outcome(device, {"rows": job.position} | _skipped(job))
+            for device, job in self._jobs.items()
+        )
         return [*self._failed.values(), *done]
 
     def _labels(self, block: Block) -> pl.Series:
@@ -184,6 +229,10 @@ class Fleet:
         replace_all(writers)
         for device in devices:
             self._unsaved.pop(device, None)
+
+
+def _skipped(job: TableJob) -> dict[str, int | float]:
+    return {"rows_skipped": job.sieve.n_skipped} if job.sieve and job.sieve.n_skipped else {}
 
 
 def _label(texts: list[str], rows: Array, row: int) -> str:

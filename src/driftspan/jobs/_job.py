@@ -69,6 +69,10 @@ class Job(ABC, Generic[BlockT]):
     live : bool
         Whether the input cannot be read twice. A signal or bad input then ends the job with
         its results so far, and a later run resumes only the model.
+    continues : bool
+        Whether the input carries on a stream, as a live one does, and so has no bookmark.
+    n_known : int
+        How many samples `read` has left out, because the model had them from another input.
     model : object
         From `create`, or from the state file.
     freeze : bool or None
@@ -102,7 +106,9 @@ class Job(ABC, Generic[BlockT]):
 
     def __init__(self, name: str, *, live: bool = False, freeze: bool | None = None) -> None:
         self.name = name
-        self.live = live
+        self.live = self.continues = live
+        self.follows = self.has_state = False
+        self.n_known = 0
         self.freeze = freeze
         self.inputs: list[Path | str] = []
         self.memory: dict[str, Any] = {}
@@ -146,6 +152,13 @@ class Job(ABC, Generic[BlockT]):
     def bookmark(self) -> Bookmark:
         """Return what keeps this job's place in a file."""
         return Bookmark(self.identity)
+
+    def overlaps(self) -> bool:
+        """Whether a file repeats samples of earlier inputs. If so, it `continues` from now on."""
+        return False
+
+    def remember(self, block: BlockT) -> None:
+        """Note in `memory` that the model has had these samples. Called only with a state."""
 
     def fraction(self) -> float | None:
         """Return the share of the input that has been read, if that is known."""

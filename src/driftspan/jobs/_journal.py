@@ -19,6 +19,7 @@ from driftspan._types import Array
 from driftspan.errors import DriftspanError, StateError
 from driftspan.io.tables import Format, Layout
 from driftspan.jobs._checkpoint import Checkpoint
+from driftspan.jobs._known_rows import KnownRows
 from driftspan.jobs._stream_index import file_name
 from driftspan.jobs.table import Stretch, TableJob
 from driftspan.state import load_with_notes, save
@@ -28,13 +29,14 @@ _log = logging.getLogger("driftspan")
 
 
 class Entries(NamedTuple):
-    """For each row: its device, its number in that device's stream, its cells, and its time."""
+    """For each row: its device, its number in that device's stream, its cells, time and keys."""
 
     devices: Array
     rows: Array
     values: Array
     labels: Array
     times: Array
+    keys: Array
 
 
 class Journal:
@@ -110,11 +112,12 @@ def _catch_up(
         return
     job.layout = Layout(own, own, [], {}, Format("delimited", ".csv"))
     job.model = job.create() if model is None else model
-    order = [sensors.index(name) for name in own]
+    order, known = [sensors.index(name) for name in own], KnownRows(memory)
     for entries in missed:
         times = None if np.isnat(entries.times).all() else entries.times
         labels = entries.labels.tolist().__getitem__
         job.learn(Stretch(entries.values[:, order], int(entries.rows[0]), labels, times))
+        known.add(entries.keys)
     memory["journal"] = [token, segments[-1][0] + 1]
     position = int(missed[-1].rows[-1]) + 1
     checkpoint = Checkpoint(job.command, True, position, finished=True, memory=memory)

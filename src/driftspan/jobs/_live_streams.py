@@ -29,7 +29,7 @@ def run_live_streams(
 ) -> list[Outcome]:
     """Answer a pipe until it ends or a signal comes. The caller holds the locks."""
     _widen_pipe()
-    memory = saved_memory(settings.state)
+    memory = saved_memory(settings.state, follows=pipe.follows)
     watch = settings.announcer and settings.announcer.watch
     with watch.waiting() if watch else nullcontext():
         _log.info(columns_note(pipe.open(memory.get("sensors", []), memory)))
@@ -111,7 +111,7 @@ class _Runs:
         for device in self._streams:
             self._feed_guarded(device, None)
             try:
-                if device in self._running and (run := self._running[device][1]).has_news:
+                if device in self._running and (run := self._running[device][1]).has_samples:
                     run.settings = run.settings.for_one_of(len(self._streams))
                     outcomes[device] = Outcome.of(device, run.finish())
             except DriftspanError as error:
@@ -145,9 +145,12 @@ class _Runs:
                 return
         if records is not None and (announcer := self._settings.announcer):
             announcer.watch.heard(self._running[device][0], records.times)
-        self._step(device, stream.close() if records is None else stream.push(records))
+        if records is not None:
+            self._step(device, stream.push(records))
+        elif not stream.follows:  # The next run reads a log's open row again.
+            self._step(device, stream.close(), is_last=True)
 
-    def _step(self, device: str, blocks: Iterable[Block]) -> None:
+    def _step(self, device: str, blocks: Iterable[Block], *, is_last: bool = False) -> None:
         job, run = self._running[device]
-        for block in blocks:
-            run.feed(job.arranged(block), saves=False)
+        for block in job.admitted(blocks, is_last=is_last):
+            run.feed(block, saves=False)

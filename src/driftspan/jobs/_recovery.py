@@ -48,7 +48,7 @@ def claim(job: Job[Any], settings: Settings, saved: Checkpoint | None, same_inpu
         parts.rewind()
         return Claim(parts, saved.first_position, carries_on=True)
     changed = sorted(name for name in damaged if (output / name).exists())
-    if job.live:
+    if job.continues:
         return _mend_live(parts, saved, changed) if kept else _anew(job, output, force, 0)
 
     present = [path.name for path in _folder.existing_results(output, job.outputs)]

@@ -66,7 +66,7 @@ def run_job(
                 if (job.live or job.keeps_partial_results) and run.has_news:
                     run.finish()
                 raise
-            if signals.received and not (job.live and job.position):
+            if signals.received and not (job.live and (job.position or job.n_known)):
                 run.checkpoint()
                 raise Interrupted(signals.received)
             return run.finish()
@@ -80,6 +80,7 @@ class Restored(NamedTuple):
 
 def restore(job: Job[Any], state: Path | None) -> Restored:
     """Open a job's input, and give it the saved model with the user's options, or a new one."""
+    job.has_state = state is not None
     if state is None or not state.exists():
         if job.freeze:
             raise InputError("--freeze needs a model that has learnt: name its file with --state.")
@@ -162,15 +163,24 @@ class Run:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
+    @property
+    def has_samples(self) -> bool:
+        """Whether any came, new or known."""
+        return self.has_news or self.job.n_known > 0
+
     def start(self) -> Iterable[Any]:
         """Claim the output folder, and return the blocks that the model has not seen."""
         job, saved, state = self.job, self._saved, self.settings.state
         rest = self._skip_consumed()
-        same_input = rest is not None or bool(job.live and saved and saved.live)
+        same_input = rest is not None or self._continues_stream()
         claim = self.settings.output and _recovery.claim(job, self.settings, saved, same_input)
         if state and self._has_new_options:
             # The options last even if no new sample comes.
             save(job.model, state.resolve(), notes=saved.notes() if saved else self._notes)
+        elif state and job.follows and not state.exists():
+            # The log may be rotated before the first checkpoint.
+            start = Checkpoint(job.command, live=True, memory=job.memory)
+            save(job.model, state.resolve(), notes=start.notes())
         job.begin_results()
         if claim:
             job.parts, job.writes_files = claim.parts, True
@@ -198,7 +208,9 @@ class Run:
         self._is_unsaved = False
         self.job.step(block)
         self.job.position += len(block)
-        if self.settings.state and not self.job.live:
+        if self.settings.state:
+            self.job.remember(block)
+        if self.settings.state and not self.job.continues:
             self._bookmark.add(block)
         self.has_news = self._is_unsaved = True
         self._is_finished = False
@@ -218,7 +230,7 @@ class Run:
     def finish(self) -> Summary:
         """Assemble the results, save the state, and write the summary and the report."""
         job = self.job
-        if not job.position:
+        if not (job.position or job.n_known):
             raise InputError(f"{job.name} holds no {job.unit}.")
         count = job.position - self._first_position
         if count and not self._is_finished:
@@ -226,8 +238,8 @@ class Run:
             self._save()
         summary: Summary = {"command": job.command, "version": __version__, "input": job.name}
         summary[job.unit] = count
-        if self._first_position:
-            summary[f"{job.unit}_skipped"] = self._first_position
+        if self._first_position or job.n_known:
+            summary[f"{job.unit}_skipped"] = job.n_known or self._first_position
         nothing_new = {"headline": f"The state has already seen all the {job.unit} of this input."}
         summary |= job.summarize() if count else nothing_new
         if self.settings.output:
@@ -238,6 +250,10 @@ class Run:
         """Start reading the input, and end any earlier reading."""
         self._reading.close()
         return self._reading.enter_context(closing(self.job.read()))
+
+    def _continues_stream(self) -> bool:
+        job, saved = self.job, self._saved
+        return saved is not None and ((saved.live or job.follows) if job.live else job.overlaps())
 
     def _skip_consumed(self) -> Iterable[Any] | None:
         """Return the rest of the input if it begins with what the checkpoint consumed."""
@@ -299,12 +315,12 @@ class Run:
             return
         checkpoint = Checkpoint(
             job.command,
-            job.live,
+            job.continues,
             job.position,
             self._first_position,
             self._is_finished,
             self._same_options,
-            bookmark=None if job.live else self._bookmark.saved(self._is_finished),
+            bookmark=None if job.continues else self._bookmark.saved(self._is_finished),
             parts=job.parts.commit() if job.writes_files else None,
             memory=job.memory,
         )

@@ -46,7 +46,7 @@ class _Pulse:
     def beat(self, clock_s: float, times: Array | None) -> None:
         if self.n_blocks and (wait_s := clock_s - self.heard_s) > _BACKLOG_S:
             self.waits.append(wait_s)
-        if times is not None:
+        if times is not None and len(times):
             latest = (times[-_REMEMBERED_PAUSES:] - np.datetime64(0, "s")) / np.timedelta64(1, "s")
             steps = np.diff(latest, prepend=self.last_time)
             self.steps.extend(steps[steps > 0].tolist())

@@ -15,6 +15,7 @@ from driftspan.io.tables import Source, TableFile
 from driftspan.io.writers import csv_bytes
 from driftspan.jobs import _folder
 from driftspan.jobs._job import Settings, Summary
+from driftspan.jobs._table_counts import known_note
 from driftspan.jobs.table import TableJob
 from driftspan.report import Link, Page
 from driftspan.state import load_with_notes
@@ -83,14 +84,19 @@ def settings_for(stream: str, settings: Settings, taken: dict[str, str]) -> Sett
     )
 
 
-def saved_memory(folder: Path | None) -> dict[str, Any]:
+def saved_memory(folder: Path | None, *, follows: bool = False) -> dict[str, Any]:
     """What the models in a state folder know of the table that they were split from."""
-    for path in sorted(folder.glob("*.state")) if folder else ():
+    found: dict[str, Any] = {}
+    # The latest knows best how far a followed log has come.
+    paths = folder.glob("*.state") if folder else ()
+    for path in sorted(paths, key=lambda path: -path.stat().st_mtime_ns):
         with suppress(DriftspanError, LookupError, TypeError):
             memory = load_with_notes(path)[1]["checkpoint"]["memory"]
             shared = () if "grid" in memory else ("sensors", "left_out", "states")
-            return {key: memory[key] for key in shared if key in memory}
-    return {}
+            found = {key: memory[key] for key in (*shared, "log") if key in memory}
+            if "log" in found or not follows:
+                break
+    return found
 
 
 def write_index(
@@ -111,6 +117,9 @@ def write_index(
         "streams": len(outcomes),
         "failed": {outcome.stream: outcome.error for outcome in failures},
     }
+    if skipped := sum(outcome.figures.get("rows_skipped", 0) for outcome in outcomes):
+        summary["rows_skipped"] = skipped
+        summary["notes"].append(known_note(int(skipped)))
     if files[0].options.by is not None:
         accounts = {file.name: file.report() for file in files}
         summary["tables"] = {name: account.describe() for name, account in accounts.items()}

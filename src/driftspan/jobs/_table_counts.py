@@ -81,6 +81,10 @@ def columns_note(layout: Layout) -> str:
     return f"Sensors: {listing(layout.sensors)}." + (f" Left out: {left_out}." if left_out else "")
 
 
+def known_note(n_rows: int) -> str:
+    return f"Rows that the state had already seen, and that were skipped: {n_rows:,}."
+
+
 def listing(names: Sequence[str], most: int = 12) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(name[:80] for name in names[:most]) + more

@@ -1,6 +1,7 @@
 """`--train`: a table of rows that are known to be good."""
 
 import tempfile
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,7 +44,7 @@ def training_rows(path: Path, source: Source, layout: Layout) -> tuple[Array, Ar
 @lru_cache(maxsize=1)
 def _read(path: Path, _: int, options: TableOptions, sensors: tuple[str, ...]) -> dict[str, _Table]:
     """Each stream of the file, by name. Many devices' jobs share one reading of it."""
-    file, tables = TableFile(path, options), {}
+    file, tables = TableFile(path, replace(options, follow=False)), {}
     with tempfile.TemporaryDirectory() as folder:
         memory: dict[str, Any] = {}
         streams: Any = split([file], memory, Path(folder)).values() if options.by else [file]

@@ -6,7 +6,7 @@ and, through `cli._execute.execute_tables`, many streams. `jobs/track.py` is the
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -24,8 +24,10 @@ from driftspan.io.tables import Block, Layout, Source, TableFile, line_of
 from driftspan.jobs._answers import Answers, Stretch
 from driftspan.jobs._calendar import Calendar
 from driftspan.jobs._job import Job, Summary, print_lines
+from driftspan.jobs._known_rows import TIME, Keys, KnownRows
+from driftspan.jobs._sieve import Sieve
 from driftspan.jobs._table_bookmark import TableBookmark
-from driftspan.jobs._table_counts import TableCounts, columns_note, listing
+from driftspan.jobs._table_counts import TableCounts, columns_note, known_note, listing
 
 __all__ = ["Answers", "Stretch", "TableCounts", "TableJob"]
 
@@ -46,10 +48,13 @@ class TableJob(Job[Block]):
 
     layout: Layout
     counts: TableCounts
+    known: KnownRows
 
     def __init__(self, source: Source, freeze: bool | None = None) -> None:
         super().__init__(source.name, live=source.live, freeze=freeze)
-        self.source = source
+        self.source, self.follows = source, source.follows
+        self.keys: Keys | None = None
+        self.sieve: Sieve | None = None
         self.inputs += source.inputs
         self._held: list[Block] = []
         self.outbox: list[tuple[Block, Array, Answers]] | None = None
@@ -104,7 +109,9 @@ class TableJob(Job[Block]):
 
     def summarize(self) -> Summary:
         """Describe the table. A subclass adds its own entries to these."""
-        return self.counts.describe(self.layout, self.source.report())
+        summary = self.counts.describe(self.layout, self.source.report())
+        summary["notes"] += [known_note(self.n_known)] * bool(self.n_known)
+        return summary
 
     def open(self) -> None:
         # A model that was saved from Python knows its sensors itself.
@@ -113,6 +120,9 @@ class TableJob(Job[Block]):
         self.layout = self.source.open(expected, self.memory)
         self._follow(expected or self.layout.sensors)
         self.memory.setdefault("left_out", list(self.layout.left_out))
+        if self.has_state:
+            self.known = KnownRows(self.memory)
+            self._begin_reading()
         if self.live and isinstance(self.source, TableFile):
             for note in columns_note(self.layout), *self.layout.notes:
                 self.announce(note)
@@ -126,8 +136,52 @@ class TableJob(Job[Block]):
             )
 
     def read(self) -> Generator[Block, None, None]:
-        for block in self.source.blocks():
-            yield self.arranged(block)
+        if self.has_state:
+            self._begin_reading()
+        is_told = not self.live
+        for block in self.admitted(self.source.blocks(), is_last=True):
+            if self.n_known and len(block) and not is_told:
+                self.announce(known_note(self.n_known))
+                is_told = True
+            yield block
+
+    def admitted(self, blocks: Iterable[Block], *, is_last: bool) -> Iterator[Block]:
+        """Arrange the next rows for the model, and leave out those that it has had."""
+        for block in map(self.arranged, blocks):
+            block = self.keys.given(block) if self.keys else block
+            if self.sieve:
+                block, self.n_known = self.sieve.push(block), self.sieve.n_skipped
+            yield block
+        if self.sieve and is_last:
+            rest, self.n_known = self.sieve.close(), self.sieve.n_skipped
+            yield from [rest] if rest else ()
+
+    def overlaps(self) -> bool:
+        if not (self.known and self._is_recognisable()):
+            return False
+        trial = Sieve(self.known, self.layout, is_wary=False)
+        with closing(self.read()) as blocks:
+            for block in blocks:
+                assert block.keys is not None
+                trial.push(block)
+                if block.keys[-1, TIME] > self.known.latest:
+                    break
+        trial.close()
+        self.continues = trial.suggests_replay
+        return self.continues
+
+    def remember(self, block: Block) -> None:
+        assert block.keys is not None
+        self.known.add(block.keys)
+
+    def _begin_reading(self) -> None:
+        self.keys = Keys(self.layout)
+        if self.continues and self._is_recognisable():
+            self.sieve = Sieve(self.known, self.layout, is_wary=self.live)
+
+    def _is_recognisable(self) -> bool:
+        """Without times, equal rows may well be new ones, unless they stand in the same log."""
+        return bool(self.layout.times) or self.follows
 
     def arranged(self, block: Block) -> Block:
         """Put a block's sensors in the model's order."""
@@ -211,9 +265,10 @@ class TableJob(Job[Block]):
     def _judged(self, block: Block) -> Iterator[tuple[Block, Stretch, Answers]]:
         """Yield rows with their final answers. A file's warm-up waits until the model is ready."""
         row, model = self.position, self.model
+        is_hurried = self.live and not (self.follows and self.writes_files)
         while len(block):
             # A model knows the length of its warm-up once it has seen a row.
-            warm_up = 0 if self.live or model.frozen else model.warmup_remaining
+            warm_up = 0 if is_hurried or model.frozen else model.warmup_remaining
             count = 1 if warm_up is None else warm_up or len(block)
             piece, block = block[:count], block[count:]
             rows = self.stretch(piece, row)

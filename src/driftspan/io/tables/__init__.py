@@ -6,11 +6,14 @@ turns the records into rows in order of time, which for a long table means putti
 
 from driftspan.io.tables._account import Account, line_of
 from driftspan.io.tables._cells import as_text
+from driftspan.io.tables._checksums import checksums, mixed, text_checksums
 from driftspan.io.tables._file import TableFile
 from driftspan.io.tables._released import readings_by_release
+from driftspan.io.tables._times import NAT
 from driftspan.io.tables._types import Block, Format, Layout, Source, TableOptions
 
 __all__ = [
+    "NAT",
     "Account",
     "Block",
     "Format",
@@ -19,6 +22,9 @@ __all__ = [
     "TableFile",
     "TableOptions",
     "as_text",
+    "checksums",
     "line_of",
+    "mixed",
     "readings_by_release",
+    "text_checksums",
 ]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,14 @@ from driftspan._types import Array
 from driftspan.errors import InputError
 from driftspan.io.tables._account import BLANK, CONTINUED, DAMAGED, HEADER, REMARK, Account
 from driftspan.io.tables._cells import Kind, kind_of, tidy
-from driftspan.io.tables._dialect import ALIGNED, ANNOTATION, sniff, split, split_plainly
+from driftspan.io.tables._dialect import (
+    ALIGNED,
+    ANNOTATION,
+    sniff,
+    sniff_sequel,
+    split,
+    split_plainly,
+)
 from driftspan.io.tables._text import Chunk, Text, count_byte
 from driftspan.io.tables._types import Cells, Format, Reader, TableOptions, line_range
 
@@ -30,13 +38,21 @@ _INFLUX_COLUMNS = {"column_1", "result", "table", "_start", "_stop", "_time", "_
 
 
 class DelimitedReader(Reader):
-    def __init__(self, text: Text, options: TableOptions) -> None:
+    """`header` keeps a log's separator and titles, for the files of it that have none."""
+
+    def __init__(self, text: Text, options: TableOptions, header: list[Any] | None = None) -> None:
         super().__init__(text.name, options)
-        self.text = text
-        self.dialect = dialect = sniff(text, options)
-        self.names = dialect.head.names
-        self._position = {name: index for index, name in enumerate(self.names)}
+        self._header = [] if header is None else header
         self._marks: dict[str, str] = {}
+        self.go_on(text)
+
+    def go_on(self, text: Text) -> None:
+        self.text, self.name = text, text.name
+        borrowed = sniff_sequel(text, *self._header) if self._header else None
+        self.dialect = dialect = borrowed or sniff(text, self.options)
+        self.names = dialect.head.names
+        self._header[:] = dialect.separator, dialect.head.titles or [""] * len(self.names)
+        self._position = {name: index for index, name in enumerate(self.names)}
         suffix = PurePath(self.name.removesuffix(".gz")).suffix.lower()
         self.format = Format(
             "delimited",
@@ -57,6 +73,7 @@ class DelimitedReader(Reader):
 
     def read(self, sensors: list[str], labels: list[str], account: Account) -> Iterator[Cells]:
         self.dialect.head.count_lines(account)
+        in_earlier_files = account.lines
         account.lines += self.dialect.head.first_line - 1
         chosen = np.array([self._position[name] for name in sensors], np.uint32)
         marks = {self._marks.get(name) for name in sensors}
@@ -74,7 +91,8 @@ class DelimitedReader(Reader):
                 account.lines += count
                 yield cells
                 continue
-            chunk = Chunk(account.lines + 1, waiting.count(b"\n") + count, waiting + data)
+            first = account.lines - in_earlier_files + 1
+            chunk = Chunk(first, waiting.count(b"\n") + count, waiting + data)
             flat, lines, waiting = self._parse(chunk, account, is_last=attempt is None)
             if len(lines):
                 starts = np.arange(0, len(flat), len(self.names), dtype=np.uint32)
@@ -133,7 +151,7 @@ class DelimitedReader(Reader):
                 (width * np.argsort(places)[:, None] + np.arange(width)).ravel() if others else None
             )
             flat = plain if order is None else pl.concat([plain, flat]).gather(order)
-        account.lines = first - 1 + end
+        account.lines += end
         return flat, first + np.sort(places), "".join(f"{line}\n" for line in lines[end:]).encode()
 
     def _split_plain_lines(self, texts: list[str], has_quotes: bool) -> tuple[pl.Series, Array]:

@@ -5,10 +5,19 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from driftspan.errors import InputError
 from driftspan.io.tables._cells import Kind, kind_of
-from driftspan.io.tables._head import HEAD_ROWS, Head, Row, find_head, is_numbering, kinds_of
+from driftspan.io.tables._head import (
+    HEAD_ROWS,
+    Head,
+    Row,
+    borrowed_head,
+    find_head,
+    is_numbering,
+    kinds_of,
+)
 from driftspan.io.tables._text import Text
 from driftspan.io.tables._types import TableOptions
 
@@ -51,6 +60,20 @@ def sniff(text: Text, options: TableOptions) -> Dialect:
     head = find_head(text.name, rows, options.header, spaced=separator == " ")
     headers = (lines[line - 1] for line, cells in rows if head.titles and cells == head.titles)
     return Dialect(separator, head, next(headers, None))
+
+
+def sniff_sequel(text: Text, separator: str, titles: list[str]) -> Dialect | None:
+    """The dialect of a log's later file, unless it has a header of its own."""
+    # The first line may be the rest of one that the rotation cut.
+    for _, line in islice((line for line in text.lines() if line[1].strip()), 2):
+        cells = [cell.strip() for cell in split([line.rpartition("\0")[2]], separator) or []]
+        has_numbers = not {Kind.NUMBER, Kind.TIME}.isdisjoint(kinds_of(cells))
+        if cells == titles or (not has_numbers and 2 * len(cells) > len(titles)):
+            break
+        if len(cells) == len(titles):
+            header_text = separator.join(titles) if any(titles) else None
+            return Dialect(separator, borrowed_head(titles, cells), header_text)
+    return None
 
 
 def split(lines: Iterable[str], separator: str, *, strict: bool = False) -> list[str] | None:

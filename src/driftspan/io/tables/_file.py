@@ -4,8 +4,8 @@ import codecs
 import gzip
 import zipfile
 import zlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from driftspan.errors import InputError, check_choice
 from driftspan.io.tables._account import DAMAGED, REMARK, TOTALS
 from driftspan.io.tables._delimited import DelimitedReader
 from driftspan.io.tables._describe import STREAM, describe
+from driftspan.io.tables._follow import Log
 from driftspan.io.tables._json import open_json
 from driftspan.io.tables._roles import COUNTER, IDENTIFIER, TEXT
 from driftspan.io.tables._stream import Stream
@@ -25,7 +26,7 @@ from driftspan.io.tables._survey import check_damage
 from driftspan.io.tables._text import Text
 from driftspan.io.tables._times import DATE_ORDERS, NAT, parse_step
 from driftspan.io.tables._typed import NpyReader, ParquetReader
-from driftspan.io.tables._types import Block, Layout, Memory, Reader, TableOptions
+from driftspan.io.tables._types import Block, Cells, Layout, Memory, Reader, TableOptions
 from driftspan.io.tables._workbook import WorkbookReader
 
 _DAMAGE = (
@@ -46,6 +47,7 @@ _TOTAL = (
 # A pipe is refused for being mostly damaged only once it has had this many damaged lines.
 _PIPE_PATIENCE = 1000
 SMALL_FILE_BYTES = 32 << 20
+_NOT_LINES = (b"PAR1", b"\x93NUMPY", b"PK\x03\x04", b"\x1f\x8b")
 
 
 class TableFile(Stream):
@@ -64,17 +66,32 @@ class TableFile(Stream):
     def __init__(self, path: str | Path, options: TableOptions | None = None) -> None:
         # Absolute, because a cluster worker has another working folder.
         self._path = file = None if path == "-" else Path(path).absolute()
-        live = file is None or file.is_fifo() or file.is_char_device()
-        super().__init__(str(path) if file else "standard input", options or TableOptions(), live)
+        is_pipe = file is None or file.is_fifo() or file.is_char_device()
+        options = options or TableOptions()
+        options = replace(options, follow=False) if is_pipe else options
+        name = str(path) if file else "standard input"
+        super().__init__(name, options, is_pipe or options.follow)
         self.inputs = [file or "-"]
+        self.place_in_log: Memory = {"files": [], "header": []}
         self._text: Text | None = None
 
     def open(self, expected: Sequence[str] = (), memory: Memory | None = None) -> Layout:
         """Work out the format and the columns. Those in `expected` are sensors."""
         memory = {} if memory is None else memory
-        with explaining_damage(self.name):
-            self.reader = self.open_reader()
+
+        def begin(text: Text | None = None) -> None:
+            self.reader = self.open_reader(text)
             self.description = describe(self.reader, expected, memory, self.live)
+
+        _check_options(self.options)
+        with explaining_damage(self.name):
+            if self._path and self.follows:
+                self.place_in_log = memory.setdefault("log", self.place_in_log)
+                self._log = Log(self.name, self._path, self.place_in_log["files"])
+                self._files = self._log.files()
+                self._turn_to_next_file(begin)
+            else:
+                begin()
         if self._text and self._text.encoding == "cp1252" and not self.options.encoding:
             self.description.layout.notes.append(
                 "The text was read as cp1252. If names look wrong, give --encoding."
@@ -99,11 +116,9 @@ class TableFile(Stream):
                 name for name, role in layout.left_out.items() if role in ("tag", "quality", STREAM)
             }
             labels = [name for name in labels if name in needed or name in clock.columns]
-        if self._text:
-            self._text.release()
         account.restart()
-        with explaining_damage(self.name):
-            for cells in self.reader.read(layout.sensors, labels, account):
+        with explaining_damage(self.name), closing(self._files) if self.follows else nullcontext():
+            for cells in self._cells(layout.sensors, labels):
                 block = description.numbers.block(cells, layout.sensors)
                 if clock:
                     block = replace(block, times=clock.ticks(block.labels).view("datetime64[us]"))
@@ -120,12 +135,13 @@ class TableFile(Stream):
     def fraction(self) -> float | None:
         return self.reader.fraction
 
-    def open_reader(self) -> Reader:
+    def open_reader(self, text: Text | None = None) -> Reader:
         name, path, options = self.name, self._path, self.options
-        _check_options(options)
-        if path and not self.live:
+        if path and (not self.live or (self.follows and path.exists())):
             with path.open("rb") as file:
                 magic = file.read(6)
+            if self.follows and magic.startswith(_NOT_LINES):
+                raise InputError(f"{name} is not plain text, so it cannot be followed.")
             if magic.startswith(b"PAR1"):
                 return ParquetReader(name, path, options)
             if magic == b"\x93NUMPY":
@@ -134,8 +150,42 @@ class TableFile(Stream):
                 return WorkbookReader(name, path, options)
             if magic.startswith(b"\xd0\xcf\x11\xe0"):
                 raise InputError(f"{name} is an old or encrypted workbook. Save it as xlsx or CSV.")
-        self._text = text = Text(name, path, self.live, options.encoding)
-        return open_json(text, options) or DelimitedReader(text, options)
+        self._text = text = text or Text(name, path, self.live, options.encoding)
+        header = self.place_in_log["header"] if self.follows else None
+        return open_json(text, options) or DelimitedReader(text, options, header)
+
+    def _cells(self, sensors: list[str], labels: list[str]) -> Iterator[Cells]:
+        while True:
+            if self._text:
+                self._text.release()
+            yield from self.reader.read(sensors, labels, self.account)
+            if not (self.follows and self._text):
+                return
+            if line := self._text.open_line:
+                self.account.lines += 1
+                self.account.skip(DAMAGED, [line], "the log went on in another file, inside it.")
+            self._turn_to_next_file(self.reader.go_on)
+            if lacking := sorted({*sensors, *labels} - set(self.reader.names)):
+                raise InputError(
+                    f"{self.reader.name} lacks the columns {lacking[:12]}, which the log had "
+                    "before. To start anew, name another state file."
+                )
+
+    def _turn_to_next_file(self, read_head: Callable[[Text], None]) -> None:
+        """Wait for the log's next file that has a row."""
+        for file in self._files:
+            # ASCII at the start of one file says nothing of the next, unlike a byte-order mark.
+            earlier = self._text.encoding if self._text else None
+            encoding = self.options.encoding or (None if earlier == "utf_8" else earlier)
+            self._text = Text(file.name, None, True, encoding, file)
+            try:
+                read_head(self._text)
+            except InputError:
+                if not file.has_ended:
+                    raise
+            else:
+                self._log.remember(file)
+                return
 
     def _is_small(self) -> bool:
         form = self.reader.format

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from driftspan._types import Array
+from driftspan.io.tables._checksums import checksums
 from driftspan.io.tables._tags import SERIES, VALUE
 from driftspan.io.tables._times import DAY, HOUR, SECOND
 from driftspan.io.tables._types import Block, block_rows
@@ -111,7 +112,8 @@ class Grid:
 
     def __init__(self, grid: dict[str, Any], sensors: list[str], held_values: Array) -> None:
         self.step, self.edge, self.origin = grid["step"], grid["edge"], grid["origin"]
-        self._width = len(sensors)
+        self._sensors, self._width = sensors, len(sensors)
+        self._last_sum = 0
         self._held = np.flatnonzero(np.isin(sensors, grid["held"]))
         self._held_values = held_values
         silent_rows = int(np.clip(_LONGEST_SILENCE // self.step, *_SILENT_ROWS))
@@ -178,12 +180,12 @@ class Grid:
             rows = np.arange(start, min(start + size, places[-1] + 1))
             own = slice(*np.searchsorted(row_of, [start, start + size]))
             cells = (row_of[own] - start) * self._width + readings.series[own]
-            values = self._values(len(rows), cells, _Open(*(part[own] for part in readings)))
+            values, sums = self._values(len(rows), cells, _Open(*(part[own] for part in readings)))
             following = np.searchsorted(places, rows)
             ticks = (steps[following] - places[following] + rows) * self.step + self.origin
-            yield Block(values, lines[following], times=ticks.view("datetime64[us]"))
+            yield Block(values, lines[following], times=ticks.view("datetime64[us]"), sums=sums)
 
-    def _values(self, n_rows: int, cells: Array, readings: _Open) -> Array:
+    def _values(self, n_rows: int, cells: Array, readings: _Open) -> tuple[Array, Array]:
         shape, held = (n_rows, self._width), self._held
         totals, counts = (
             np.bincount(cells, part, n_rows * self._width)
@@ -191,6 +193,11 @@ class Grid:
         )
         with np.errstate(invalid="ignore"):
             values: Array = (totals / counts).reshape(shape)
+        # What is held over depends on where an export begins, so a row is known by its readings.
+        has_readings = np.bincount(cells // self._width, minlength=n_rows) > 0
+        sums = np.append(self._last_sum, checksums(values, self._sensors))
+        sums = sums[np.maximum.accumulate(has_readings * np.arange(1, n_rows + 1))]
+        self._last_sum = sums[-1]
         if len(held):
             latest, is_seen = np.empty(shape), np.zeros(shape, np.bool_)
             latest.ravel()[cells], is_seen.ravel()[cells] = readings.latest, True
@@ -198,4 +205,4 @@ class Grid:
             history = np.vstack([self._held_values[held], latest[:, held]])
             values[:, held] = np.take_along_axis(history, np.maximum.accumulate(source), 0)
             self._held_values[held] = values[-1, held]
-        return values
+        return values, sums

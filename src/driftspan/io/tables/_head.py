@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from driftspan.errors import InputError
 from driftspan.io.tables._account import HEADER, TITLE, Account
@@ -105,6 +105,14 @@ def find_head(name: str, rows: list[Row], header: bool | None, *, spaced: bool =
             )
         return _head(rows, start - 1, start, width, expected)
     return _head(rows, None, start, width, expected)
+
+
+def borrowed_head(titles: list[str], first_row: list[str]) -> Head:
+    """The head of rows that go on under the titles of an earlier file."""
+    kinds = enumerate(kinds_of(first_row))
+    usual: dict[int, Kind] = {j: kind for j, kind in kinds if kind in (Kind.NUMBER, Kind.TIME)}
+    head = _head([(0, titles), (1, first_row)], 0 if any(titles) else None, 1, len(titles), usual)
+    return replace(head, header_line=None)
 
 
 def _has_numbers_for_names(rows: list[Row], kinds: list[list[Kind]]) -> bool:

@@ -108,6 +108,11 @@ class JsonLinesReader(_RecordReader):
                 break
         self._describe(head, text.compressed)
 
+    def go_on(self, text: Text) -> None:
+        self.text, self.name = text, text.name
+        if not next(text.chunks(), None):
+            raise InputError(f"{self.name} is empty.")
+
     def read(self, sensors: list[str], labels: list[str], account: Account) -> Iterator[Cells]:
         known = set(self.names)
         for chunk in self.text.chunks():

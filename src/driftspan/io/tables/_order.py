@@ -9,6 +9,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.io.tables._account import Account, line_of
+from driftspan.io.tables._checksums import checksums
 from driftspan.io.tables._sort import sort_blocks
 from driftspan.io.tables._times import DAY, HOUR, NAT
 from driftspan.io.tables._types import Block
@@ -108,8 +109,7 @@ class Order:
 
 
 def _checksums(values: Array) -> Array:
-    bits = np.nan_to_num(values.astype(np.float64), nan=0.5).view(np.uint64)
-    return np.asarray(bits @ (2 * np.arange(bits.shape[1], dtype=np.uint64) + 1))
+    return checksums(values, [str(column) for column in range(values.shape[1])])
 
 
 def _was_set_back(

@@ -33,6 +33,7 @@ class Stream(ABC):
 
     def __init__(self, name: str, options: TableOptions, live: bool) -> None:
         self.name, self.options, self.live = name, options, live
+        self.follows = options.follow
         self.inputs: list[Path | str] = []
         self.account = Account(speaks=live)
         self.keeps_file_order = True

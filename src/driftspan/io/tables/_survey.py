@@ -50,7 +50,8 @@ class Words:
 
 
 class Survey:
-    """Looks at a table's first rows when it is created. A pipe has only one to show.
+    """Looks at a table's first rows when it is created. A pipe has only one to show, and
+    a followed log those that are there.
 
     Attributes
     ----------
@@ -64,7 +65,7 @@ class Survey:
         self.reader, self.live = reader, live
         names, options = reader.names, reader.options
         wanted = min(max(_HEAD_CELLS // len(names), _FEWEST_HEAD_ROWS), _MOST_HEAD_ROWS)
-        head = self._first_rows(names, [], 1 if live else wanted)
+        head = self._first_rows(names, [], wanted if options.follow or not live else 1)
         self._head = head
         self.n_rows = len(head.lines)
         self.times = self._time_columns(head)
@@ -150,7 +151,7 @@ class Survey:
         for cells in self.reader.read(sensors, labels, account):
             pieces.append(cells)
             account.used += len(cells.lines)
-            if account.used >= count:
+            if account.used >= count or self.live:
                 break
         else:
             check_damage(self.reader.name, account)

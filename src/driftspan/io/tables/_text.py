@@ -43,15 +43,27 @@ def count_byte(data: bytes, byte: str) -> int:
 
 
 class Text:
-    """Lines from the start, as often as needed. A pipe replays them until `release`."""
+    """Lines from the start, as often as needed. A pipe replays them until `release`.
 
-    def __init__(self, name: str, path: Path | None, live: bool, encoding: str | None) -> None:
+    `log` is a file that is being followed. Its last line is left out if it has no end.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        path: Path | None,
+        live: bool,
+        encoding: str | None,
+        log: io.RawIOBase | None = None,
+    ) -> None:
         self.name = name
         self.live = live
         self.encoding = encoding
         self.compressed = False
         self.fraction: float | None = None
-        self._path = path
+        self.open_line: int | None = None
+        """The number of the last line, once that is found to have no end."""
+        self._path, self._log = path, log
         self._pipe = self._decoded() if live else None
         self._replay: list[bytes] = []
         self._keeps_pieces = True
@@ -82,7 +94,8 @@ class Text:
                 yield Chunk(line, count, _PADDING.sub(b"", data) if b"\0" in data else data)
                 line, partial = line + count, b""
             partial += piece[end:]
-        if partial:
+        self.open_line = line if partial.strip(b" \t\0\x1a") else None
+        if partial and self._log is None:
             yield Chunk(line, 1, partial + b"\n")
 
     def lines(self) -> Iterator[tuple[int, str]]:
@@ -95,9 +108,12 @@ class Text:
 
     def _decoded(self) -> Iterator[bytes]:
         with ExitStack() as stack:
-            raw: Any = (
-                stack.enter_context(self._path.open("rb")) if self._path else sys.stdin.buffer
-            )
+            raw: Any
+            if self._log is not None:
+                raw = io.BufferedReader(self._log, _FIRST_CHUNK_BYTES)
+                stack.callback(lambda: raw.closed or raw.detach())  # The log closes its files.
+            else:
+                raw = stack.enter_context(self._path.open("rb")) if self._path else sys.stdin.buffer
             self.compressed = raw.peek(2)[:2] == _GZIP_MAGIC
             file = stack.enter_context(gzip.GzipFile(fileobj=raw)) if self.compressed else raw
             size = self._path.stat().st_size if self._path and not self.live else None

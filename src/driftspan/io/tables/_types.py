@@ -15,6 +15,7 @@ from driftspan.io.tables._account import Account
 
 if TYPE_CHECKING:
     from driftspan.io.tables._describe import Description
+    from driftspan.io.tables._text import Text
 
 MAX_COLUMNS = 100_000
 MAX_LINE_CHARACTERS = 8_000_000
@@ -44,6 +45,7 @@ class TableOptions:
     value: str | None = None
     step: str | None = None
     date_order: str | None = None
+    follow: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,10 @@ class Block:
         The text of stray cells, and of limits like >100, whose value is the bound; null elsewhere.
     times : ndarray of datetime64[us], or None if the table has none
         In UTC if the table gives a zone. NaT where a time cannot be read.
+    sums : ndarray of shape (n_rows,), or None
+        For the rows of a long table: a checksum of the readings, without the values held over.
+    keys : ndarray of shape (n_rows, 3), or None
+        What a job with a state knows the rows by.
     """
 
     values: Array
@@ -109,6 +115,8 @@ class Block:
     labels: Columns = field(default_factory=dict)
     strays: Columns = field(default_factory=dict)
     times: Array | None = None
+    sums: Array | None = None
+    keys: Array | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -124,7 +132,7 @@ class Block:
             self.lines[rows],
             {name: column[chosen] for name, column in self.labels.items()},
             {name: column[chosen] for name, column in self.strays.items()},
-            None if self.times is None else self.times[rows],
+            *(None if part is None else part[rows] for part in (self.times, self.sums, self.keys)),
         )
 
     @property
@@ -143,13 +151,13 @@ class Block:
         if len(blocks) == 1:
             return blocks[0]
         with_strays = dict.fromkeys(name for block in blocks for name in block.strays)
-        times = [block.times for block in blocks if block.times is not None]
+        optional = zip(*((block.times, block.sums, block.keys) for block in blocks), strict=True)
         return Block(
             np.concatenate([block.values for block in blocks]),
             np.concatenate([block.lines for block in blocks]),
             {name: pl.concat([b.labels[name] for b in blocks]) for name in blocks[0].labels},
             {name: pl.concat([strays(b, name) for b in blocks]) for name in with_strays},
-            np.concatenate(times) if times else None,
+            *(None if parts[0] is None else np.concatenate(parts) for parts in optional),
         )
 
 
@@ -158,6 +166,8 @@ class Source(Protocol):
 
     name: str
     live: bool
+    follows: bool
+    """Whether it is live, but a later run can read the same rows again."""
     inputs: list[Path | str]
     """The files that it reads; "-" is standard input."""
     options: TableOptions
@@ -215,6 +225,10 @@ class Reader(ABC):
     def glance(self, labels: list[str]) -> Iterator[Cells]:
         """Yield a few columns quickly. Lines that `read` would skip may be among them."""
         return self.read([], labels, Account())
+
+    def go_on(self, text: "Text") -> None:
+        """Turn to the next file of a log."""
+        raise InputError(f"{self.name} is not a log of lines, so it cannot be followed.")
 
     def expect(self, marks: dict[str, str]) -> None:  # noqa: B027
         """Learn the decimal mark of each column that is plain numbers, to read them faster."""

@@ -60,11 +60,14 @@ class Substream(Stream):
     def __init__(self, table: TableFile, key: str) -> None:
         super().__init__(f"{table.options.by} {key}", table.options, table.live)
         self.description, self.inputs, self._key = table.description, table.inputs, key
+        self._shared = {"log": table.place_in_log} if self.follows else {}
         self.account.speaks = False
         self.pieces: list[Block | _Stretch] = []
 
     def open(self, expected: Sequence[str] = (), memory: Memory | None = None) -> Layout:
-        return self._settle(expected, {} if memory is None else memory)
+        memory = {} if memory is None else memory
+        memory |= self._shared
+        return self._settle(expected, memory)
 
     def records(self) -> Generator[Block, None, None]:
         self.account.restart()
