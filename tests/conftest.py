@@ -1,9 +1,6 @@
 """Fixtures that the tests of several commands share."""
 
 import io
-import os
-import shutil
-import subprocess
 import sys
 from typing import NamedTuple
 
@@ -34,30 +31,3 @@ def cli(capsys, monkeypatch, tmp_path):
         return outcome
 
     return run
-
-
-@pytest.fixture
-def browser(tmp_path_factory):
-    """Open a page in headless Chromium and return its DOM, if the console stays silent."""
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    if program is None:
-        pytest.skip("needs Chromium on PATH")
-
-    def open_page(path):
-        flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--dump-dom"]
-        flags += ["--disable-background-networking", "--disable-component-update"]
-        flags += ["--disable-sync", "--enable-logging=stderr"]
-        if hasattr(os, "geteuid") and os.geteuid() == 0:
-            flags.append("--no-sandbox")
-        flags.append(f"--user-data-dir={tmp_path_factory.mktemp('profile')}")
-        done = subprocess.run(
-            [program, *flags, path.resolve().as_uri()],
-            capture_output=True,
-            encoding="utf-8",
-            timeout=120,
-            check=True,
-        )
-        assert ":CONSOLE" not in done.stderr
-        return done.stdout
-
-    return open_page

@@ -21,7 +21,7 @@ def results(folder):
     found = {
         path.relative_to(folder): path.read_bytes()
         for path in paths
-        if path.name not in ("summary.json", "report.html")
+        if path.name not in ("summary.json", "report.html", "_plotly.js")
     }
     assert found
     return found

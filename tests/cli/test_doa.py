@@ -13,6 +13,7 @@ from driftspan.io import recordings
 from driftspan.io.geometry import read_array
 from driftspan.jobs.doa import DoaJob
 from tests.doa.signals import RATE, SQUARE, line, snapshots, sound
+from tests.reports import Report
 
 TALKERS = sound(SQUARE, [100, 200], bursts=True)
 RADIO = snapshots(line(8), [110, 65], 1500).astype(np.complex64)
@@ -43,14 +44,14 @@ def write_sigmf(stem, samples):
     Path(f"{stem}.sigmf-meta").write_text(json.dumps(meta))
 
 
-def test_sound_gives_directions_and_a_report(cli, browser):
+def test_sound_gives_directions_and_a_report(cli):
     assert "counter-clockwise from +x" in cli(*SOUND_RUN, "-o", "out").stdout
     assert summary()["azimuth_deg"] == pytest.approx([100, 200], abs=1)
     last = pl.read_csv("out/directions.csv").row(-1, named=True)
     assert sorted([last["azimuth_1_deg"], last["azimuth_2_deg"]]) == pytest.approx(
         [100, 200], abs=2
     )
-    assert browser(Path("out/report.html")).count("<img") == 2
+    assert len(Report("out").charts) == 2
 
 
 def test_flac_real_npy_and_compass(cli):

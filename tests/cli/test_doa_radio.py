@@ -17,6 +17,7 @@ from driftspan.cli import main
 from driftspan.doa import CircularArray, Emitter, make_capture
 from driftspan.io.recordings import open_recording
 from tests.doa.signals import RATE, SQUARE, circle, snapshots, sound
+from tests.reports import Report
 
 RING = CircularArray(5, radius_m=0.25)
 EMITTERS = [Emitter(40, 20, 3e5), Emitter(200, 20, -5e5, 0.02)]
@@ -89,10 +90,11 @@ def test_every_form_of_a_capture_gives_the_same_transmissions(cli):
         assert pl.read_csv("out/sources.csv").equals(rows)
 
 
-def test_the_report_lists_the_sources(cli, browser):
+def test_the_report_lists_the_sources(cli):
     cli("doa", "in.npy", *RADIO[:-1], "-o", "out")
-    page = browser(Path("out/report.html"))
-    assert page.count("<img") == 1
+    page = Report("out").markup
+    bearings = [t["y"] for t in Report("out").charts[0]["data"] if t["yaxis"] == "y2"]
+    assert set(np.concatenate(bearings[1::2]).round(-1)) == {40, 200}
     assert "434,22" in page or "434,219" in page
 
 

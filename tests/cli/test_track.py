@@ -11,6 +11,7 @@ import pytest
 import driftspan as ds
 from driftspan.io.tables import Block, TableFile
 from driftspan.jobs.track import METHODS, TrackerChoice
+from tests.reports import Report
 from tests.tables import SENSORS, results, sample
 
 QUIET = ("--no-report", "-o")
@@ -39,7 +40,7 @@ def load(path):
     return table.open(), Block.concatenate(list(table.blocks()))
 
 
-def test_results_equal_the_library(cli, tmp_path, browser):
+def test_results_equal_the_library(cli, tmp_path):
     frame = sample(missing=0.05).with_columns(score=pl.lit("<b>mine</b>"))
     frame.write_csv("in.csv")
     outcome = cli("track", "in.csv", "-o", "out", "--rank", 2)
@@ -63,7 +64,7 @@ def test_results_equal_the_library(cli, tmp_path, browser):
     assert summary["columns_left_out"] == {"time": "time", "score": "text"}
     assert summary["worst_rows"][0]["row"] == scores["score"].arg_max()
     assert sorted(summary["outputs"]) == sorted(path.name for path in (tmp_path / "out").iterdir())
-    assert summary["worst_rows"][0]["time"] in browser(tmp_path / "out/report.html")
+    assert summary["worst_rows"][0]["time"] in Report("out").markup
 
 
 @pytest.mark.parametrize("suffix", ["csv", "csv.gz", "txt", "jsonl", "parquet", "xlsx", "npy"])

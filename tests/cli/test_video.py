@@ -20,6 +20,7 @@ import pytest
 import driftspan as ds
 from driftspan.io.video import SourceOptions, open_source
 from driftspan.video import BackgroundSubtractor
+from tests.reports import Report
 from tests.video.scenes import masks_of, read_clip, square, visit, write_clip
 
 
@@ -73,7 +74,7 @@ def camera(*replies, tls=None):
             server.shutdown()
 
 
-def test_a_file_gives_the_masks_of_the_library_and_every_output(cli, browser):
+def test_a_file_gives_the_masks_of_the_library_and_every_output(cli):
     frames = visit()
     outcome = cli("video", write_clip("a <b>%d.mkv", frames), "-o", "out")
     assert "1 motion event in 2.4 s" in outcome.stdout
@@ -90,8 +91,8 @@ def test_a_file_gives_the_masks_of_the_library_and_every_output(cli, browser):
     assert (event["kind"], event["start_s"], event["end_s"]) == ("motion", "1.400", "1.960")
     assert [int(box["frame"]) for box in rows("out/boxes.csv")] == list(range(35, 50))
     assert (summary()["frames"], summary()["notes"]) == (60, [])
-    page = browser(Path("out/report.html"))
-    assert page.count("<img") == 2
+    page = Report("out").markup
+    assert page.count("<img") == 1
     assert "<b>" not in page
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.cli.test_video import rows, summary
+from tests.reports import Report
 from tests.video.scenes import film, read_clip, texture, visit, write_clip
 
 SCAN = "--clips", "--no-masks", "--no-overlay"
@@ -80,7 +81,7 @@ def test_a_title_in_any_encoding_is_read(cli):
     assert "1 motion event" in cli("video", "a.avi", "-o", "out", "--no-report").stdout
 
 
-def test_a_card_is_scanned_into_one_list(cli, browser):
+def test_a_card_is_scanned_into_one_list(cli):
     Path("card/DCIM").mkdir(parents=True)
     encode("card/DCIM/b <i>.mp4", visit(130, [*range(35, 45), *range(100, 110)]))
     encode("card/a.MOV", visit(40, ()), "mov")
@@ -96,7 +97,7 @@ def test_a_card_is_scanned_into_one_list(cli, browser):
         ("card/DCIM/b <i>.mp4", start) for start in ("1.400", "4.000")
     ]
     assert all(frames_with_square(Path("card/out", event["clip"]))[0] for event in events)
-    page = browser(Path("card/out/report.html"))
+    page = Report("card/out").markup
     assert (page.count("<img"), page.count("Play the clip")) == (2, 2)
     assert "0:00:04" in page
     assert "<i>" not in page

@@ -11,6 +11,7 @@ import pytest
 
 import driftspan as ds
 from tests.monitor.plant import plant
+from tests.reports import Report
 
 NAMES = ["flow", "<script>alert(1)</script>", "=1+1", "$p$", "level", "speed"]
 RESULTS = ("scores.csv", "events.csv", "filled.csv", "cleaned.csv")
@@ -148,11 +149,9 @@ def test_bad_options_leave_nothing_behind(cli, table, tmp_path, option, message)
     assert not (tmp_path / "out").exists()
 
 
-def test_the_report_opens_in_a_browser_and_names_stay_text(cli, table, tmp_path, browser):
+def test_the_report_lists_the_events_and_names_stay_text(cli, table, tmp_path):
     cli("monitor", "plant.csv", "-o", "out")
-    page = browser(tmp_path / "out/report.html")
-    for picture in ("Score, threshold", "Event 1: seen against expected", "Blame for each sensor"):
-        assert f'alt="{picture}' in page
+    page = Report("out").markup
     assert ">stuck</td>" in page
     assert ">&lt;script&gt;alert(1)&lt;/script&gt;</td>" in page
     assert "<script" not in page

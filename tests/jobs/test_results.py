@@ -136,7 +136,7 @@ def test_plots_of_another_layout_are_dropped_and_counts_are_kept(cli, monkeypatc
     track = ("track", "in.csv", "-o", "out", "--state", "state")
     sample()[:300].write_csv("in.csv")
     with monkeypatch.context() as patch:
-        patch.delitem(TrackPlots.__dataclass_fields__, "rank")
+        patch.delitem(TrackPlots.__dataclass_fields__, "sample")
         cli(*track, "--no-report")
     sample().write_csv("in.csv")
     assert "400 rows" in cli(*track).stdout

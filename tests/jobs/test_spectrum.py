@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from driftspan.spectrum import FusionCenter, make_deployment
+from tests.reports import Report
 
 NAMES = ["=rx<b>", *(f"rx{index}" for index in range(1, 40))]
 COMMAND = ("spectrum", "reports.csv", "--distances", "distances.csv", "-o", "out")
@@ -20,7 +21,7 @@ def truth(tmp_path):
     return truth
 
 
-def test_decisions_equal_the_librarys(cli, truth, tmp_path, browser):
+def test_decisions_equal_the_librarys(cli, truth, tmp_path):
     cli(*COMMAND, "--path-loss-exponent", 4, "--noise-floor-db", truth.noise_floor_db)
     center = FusionCenter(truth.distances_m, 20, 4, noise_floor_db=truth.noise_floor_db)
     expected, table = center.track(truth.reports_db), pd.read_csv(tmp_path / "out/decisions.csv")
@@ -29,7 +30,7 @@ def test_decisions_equal_the_librarys(cli, truth, tmp_path, browser):
     assert table["forged"].iloc[-1].startswith("'=rx<b>")
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert summary["distrusted_receivers"] == ["=rx<b>"]
-    assert "=rx&lt;b&gt;" in browser(tmp_path / "out/report.html")
+    assert "=rx&lt;b&gt;" in Report("out").markup
 
 
 def test_asks_for_the_exponent_and_takes_a_calibration(cli, truth, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 import driftspan as ds
 from driftspan.io.tables import _text, split
 from driftspan.jobs import _fleet
+from tests.reports import Report
 from tests.tables import SENSORS, results, sample
 
 DEVICES = ["pump-1", "../escape", "summary.json", "=1+1", "NA"]
@@ -38,13 +39,13 @@ def test_each_device_gets_the_results_of_its_own_file(cli, tmp_path, monkeypatch
         assert ds.load(f"states/{folder}.state").n_samples_seen_ == 200
 
 
-def test_one_bad_file_does_not_stop_the_others(cli, tmp_path, browser):
+def test_one_bad_file_does_not_stop_the_others(cli, tmp_path):
     sample(100).write_csv("a.csv")
     Path("b.csv").write_text("")
     sample(120).write_csv("c.csv")
     assert "Failed: b: b.csv is empty" in cli("track", "*.csv", "-o", "out", status=2).stdout
     assert pl.read_csv("out/streams.csv")["rows"].to_list() == [100, None, 120]
-    assert 'href="./c/report.html"' in browser(tmp_path / "out/report.html")
+    assert 'href="./c/report.html"' in Report("out").markup
     assert (tmp_path / "out/c/report.html").exists()
     assert "--force" in cli("track", "*.csv", "-o", "out", status=2).stderr
 
@@ -109,9 +110,10 @@ def test_a_fleet_keeps_in_its_journal_what_it_had_no_time_to_save(cli, monkeypat
     assert not Path("states/.journal").exists()
 
 
-def test_short_streams_among_many_get_a_report_without_plots(cli, tmp_path):
-    sample(303).with_columns(device=np.arange(303) % 101).write_csv("in.csv")
+def test_the_reports_of_many_streams_share_one_script(cli):
+    sample(330).with_columns(device=np.arange(330) % 11).write_csv("in.csv")
     cli("track", "in.csv", "--by", "device", "-o", "out", "--method", "grouse")
-    page = (tmp_path / "out/7/report.html").read_text()
-    assert "Worst rows" in page
-    assert "<img" not in page
+    assert len(Report("out/7").trace("score")["y"]) == 30
+    assert [path.name for path in Path("out").rglob("*") if path.stat().st_size > 1e5] == [
+        "_plotly.js"
+    ]

@@ -5,6 +5,8 @@ import cv2
 import numpy as np
 import pytest
 
+from tests.reports import Report
+
 PICTURES = {
     "lobby": ["figure_2b", "figure_2c", "figure_2d", "figure_3"],
     "synthetic": ["figure_1a", "figure_1b"],
@@ -39,7 +41,7 @@ def clip(tmp_path):
     return masks
 
 
-def test_all_runs_to_its_figures_and_skips_the_lobby(cli, browser, tmp_path):
+def test_all_runs_to_its_figures_and_skips_the_lobby(cli, tmp_path):
     assert "lobby was skipped" in cli("reproduce", "all", "--quick", "--runs", 1).stdout
     folder = tmp_path / "reproduce-all"
     summary = json.loads((folder / "summary.json").read_text())
@@ -48,7 +50,7 @@ def test_all_runs_to_its_figures_and_skips_the_lobby(cli, browser, tmp_path):
     pictures = {f"{name}_{key}.png" for name in ran for key in PICTURES[name]}
     assert {path.name for path in folder.glob("*.png")} == pictures
     assert all(cv2.imread(str(folder / name)).std() > 5 for name in pictures)
-    assert browser(folder / "report.html").count("<img") == len(pictures)
+    assert Report(folder).markup.count("<img") == len(pictures)
     for name in ran:
         rows = read_rows(folder / f"{name}.csv")
         assert [row["measured"] for row in rows] == [c["measured"] for c in summary["claims"][name]]

@@ -21,12 +21,24 @@ class Stretch(NamedTuple):
         Gives the time of a row of `values` as the input spells it, if the table has times.
     times : ndarray of datetime64[ns], or None
         The times themselves, if they have dates. They may repeat, step back or be NaT.
+    ticks : ndarray of datetime64[us], or None
+        The times, with or without dates.
     """
 
     values: Array
     first_row: int
     label: Callable[[int], str] | None = None
     times: Array | None = None
+    ticks: Array | None = None
+
+    @property
+    def places(self) -> Array:
+        """Each row's number and its time in seconds, or NaN, as the reports' plots take them."""
+        places = np.full((len(self.values), 2), np.nan)
+        places[:, 0] = np.arange(self.first_row, self.first_row + len(places))
+        if self.ticks is not None:
+            places[:, 1] = self.ticks.view("timedelta64[us]") / np.timedelta64(1, "s")
+        return places
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +19,7 @@ from driftspan._files import make_folder, replacing
 from driftspan.errors import InputError, StateError
 from driftspan.io.parts import FOLDER as PARTS
 from driftspan.io.parts import Parts
-from driftspan.report import Page
+from driftspan.report import SHARED_SCRIPT, Page, plotly_file
 
 SUMMARY, REPORT = "summary.json", "report.html"
 LOCK, STREAMS = ".lock", ".streams"
@@ -61,7 +62,7 @@ def occupied(folder: Path) -> Iterator[None]:
     make_folder(folder)
     with locked(folder, folder / LOCK):
         try:
-            for name in (SUMMARY, REPORT, "*.csv"):
+            for name in (SUMMARY, REPORT, SHARED_SCRIPT, "*.csv"):
                 remove_leftovers(folder, name)
             yield
         finally:
@@ -151,9 +152,15 @@ def write_summary(
     return written
 
 
-def write_report(folder: Path, page: Page) -> None:
+def write_report(folder: Path, page: Page, shares_script: bool = False) -> None:
+    """With `shares_script`, the page draws with one script for all the folders beside its own."""
+    if shares_script:
+        source, shared = plotly_file(), folder.parent / SHARED_SCRIPT
+        if not shared.exists() or shared.stat().st_size != source.stat().st_size:
+            with replacing(shared, durable=False) as path:
+                shutil.copyfile(source, path)
     with replacing(folder / REPORT, durable=False) as path:
-        path.write_text(page.html(), encoding="utf-8", errors="replace")
+        path.write_text(page.html(shares_script=shares_script), encoding="utf-8", errors="replace")
 
 
 def remove_superseded(folder: Path, patterns: Iterable[str], kept: Iterable[str]) -> None:

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 Summary = dict[str, Any]
 BlockT = TypeVar("BlockT")
 
+# Each holds 5 MB of script, which for thousands of streams would fill a disk.
+_MOST_WHOLE_REPORTS = 10
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -45,16 +48,15 @@ class Settings:
     """Set by `announcing`, and shared by all the streams."""
     stream: str | None = None
     """The stream's name, if it is one of many. Their state files share a folder."""
-    fewest_plotted: int = 0
-    """Shorter streams get a report without plots."""
+    shares_script: bool = False
+    """Whether the report draws with a script that lies beside its folder."""
 
     @property
     def announces(self) -> bool:
         return bool(self.events or self.notify)
 
     def for_one_of(self, n_streams: int) -> "Settings":
-        """Plots take a hundred times as long as a short stream, and few will open them all."""
-        return replace(self, fewest_plotted=1000 if n_streams > 100 else 0)
+        return replace(self, shares_script=n_streams > _MOST_WHOLE_REPORTS)
 
 
 class Job(ABC, Generic[BlockT]):

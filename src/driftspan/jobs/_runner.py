@@ -347,11 +347,9 @@ class Run:
                     f"The plots leave out the first {self._plots_from:,} {job.unit}, which "
                     "another version of driftspan handled."
                 )
-            if job.position - self._first_position < self.settings.fewest_plotted:
-                page.summary(summary)
-            elif has_plots:
+            if has_plots:
                 job.report(page, summary, output)
-            _folder.write_report(output, page)
+            _folder.write_report(output, page, self.settings.shares_script)
         return written
 
     def _drop_uncommitted_parts(self) -> None:

@@ -31,6 +31,7 @@ _RESERVED = re.compile(
 )
 _LISTED_FAILURES = 20
 _LISTED_STREAMS = 2000
+_LISTED_FIGURES = ("rows", "events", "alarms", "rank", "rejected_cells", "missing_cells")
 
 
 @dataclass(frozen=True)
@@ -161,15 +162,20 @@ def _index_page(summary: Summary, outcomes: Sequence[Outcome]) -> Page:
     )
     for note in summary["notes"][min(len(summary["failed"]), _LISTED_FAILURES) :]:
         page.text(note)
-    page.heading("Streams", f"Failures come first. {STREAM_LIST} has every stream and its figures.")
-    listed = sorted(outcomes, key=lambda outcome: outcome.error is None)[:_LISTED_STREAMS]
-    page.table(["Stream", "Rows", "Result"], [_index_row(outcome) for outcome in listed])
+    page.heading(
+        "Streams",
+        f"Failures come first, then the most events. {STREAM_LIST} has every stream and figure.",
+    )
+    listed = sorted(outcomes, key=lambda each: (not each.error, -each.figures.get("events", 0)))
+    page.records([_index_row(outcome) for outcome in listed[:_LISTED_STREAMS]])
     return page
 
 
-def _index_row(outcome: Outcome) -> list[object]:
+def _index_row(outcome: Outcome) -> dict[str, object]:
     name = outcome.stream or "(no name)"
-    if outcome.error:
-        return [name, None, f"Failed: {outcome.error}"]
     link = Link(name, f"{file_name(outcome.stream)}/{_folder.REPORT}")
-    return [link, outcome.figures.get("rows"), outcome.headline]
+    return {
+        "Stream": name if outcome.error else link,
+        **{key.replace("_", " ").capitalize(): outcome.figures.get(key) for key in _LISTED_FIGURES},
+        "Result": f"Failed: {outcome.error}" if outcome.error else outcome.headline,
+    }

@@ -21,6 +21,7 @@ from driftspan.jobs.table import TableJob
 
 # Threads that wait for the disk together wait little longer than one.
 _FINISHING_THREADS = 16
+_MOST_ROWS = 1000
 _MOST_CELLS = 30_000  # So that all their cells are spelt in one piece.
 
 
@@ -43,14 +44,13 @@ def run_together(streams: Sequence[tuple[str, TableJob, Settings]]) -> list[Outc
             return outcomes + list(pool.map(lambda item: _finish(item[0], item[2]), running))
 
 
-def is_short(source: Source, settings: Settings) -> bool:
-    """Whether a stream needs no checkpoint before its end, and draws nothing."""
-    if (
-        not isinstance(source, Substream)
-        or source.length * len(source.description.layout.columns) > _MOST_CELLS
-    ):
-        return False
-    return source.length < (settings.fewest_plotted if settings.report else 1000)
+def is_short(source: Source) -> bool:
+    """Whether a stream needs no checkpoint before its end."""
+    return (
+        isinstance(source, Substream)
+        and source.length < _MOST_ROWS
+        and source.length * len(source.description.layout.columns) <= _MOST_CELLS
+    )
 
 
 def _finish(name: str, run: Run) -> Outcome:

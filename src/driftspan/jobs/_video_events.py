@@ -12,7 +12,8 @@ from pathlib import Path
 from driftspan._types import Array
 from driftspan.io.video import Clip, Source, cut_clips, encode_image
 from driftspan.jobs import _folder
-from driftspan.report.video import EventRow, clock_time, event_picture
+from driftspan.report.frames import event_picture
+from driftspan.report.video import EventRow, clock_time
 from driftspan.video import Event
 
 EVENTS = "events.csv"

@@ -17,7 +17,7 @@ from driftspan.jobs._job import Summary
 from driftspan.jobs._recording_job import SOURCES, RecordingJob, Request
 from driftspan.jobs._source_tables import rounded_deg
 from driftspan.report import Page
-from driftspan.report.doa import History, add_sources, plot_directions, plot_polar
+from driftspan.report.doa import History, fill_doa_report
 
 DIRECTIONS = "directions.csv"
 _POOR_FIT_OF_SOUND = 0.65  # Rooms blur sound, so it never fits as well as radio.
@@ -120,39 +120,14 @@ class DoaJob(RecordingJob):
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
         model, history = self.model, self.plots
-        page.facts(
-            {
-                "Sources": len(summary["azimuth_deg"]),
-                "Sensors": summary["n_sensors"],
-                **({"Seconds": summary["duration_s"]} if self._rate_hz else {}),
-                "Samples": summary["samples"],
-                self._flag.capitalize(): f"{summary[f'{self._flag}_share']:.0%}",
-                "Array fit (best: 1)": summary["model_fit"],
-            }
-        )
-        for note in summary["warnings"] + summary["notes"]:
-            page.text(note)
-        add_sources(page, summary["sources"])
         scan, overall = self._spectrum()
-        if model.compass:
-            scan = model.array.compass_deg(scan)
-        if len(history.spectra) > 1:
-            overall = history.spectra.mean(axis=0)
-            page.heading(
-                "Directions over time",
-                f"Angles are in {model.convention}. Darker means more evidence; "
-                "dots mark the sources while they are heard.",
-            )
-            with page.plot("The spectrum over time, with the tracks", height=3.8) as axes:
-                times = history.samples / (self._rate_hz or 1)
-                plot_directions(axes, times, scan, history.spectra, history.angles_deg)
-                axes.set(xlabel="seconds" if self._rate_hz else "snapshot", ylabel="degrees")
         if isinstance(model, WidebandTracker):
             overall = model.spectrum(overall=True)[1]
-        page.heading("The whole recording", "The evidence for each direction, and the sources.")
-        with page.plot("The spectrum around the array", 4.2, subplot_kw={"polar": True}) as axes:
-            zero_up = model.compass or model.array.is_line
-            plot_polar(axes, scan, overall, summary["azimuth_deg"], zero_up=zero_up)
+        elif len(history.spectra) > 1:
+            overall = history.spectra.mean(axis=0)
+        if model.compass:
+            scan = model.array.compass_deg(scan)
+        fill_doa_report(page, summary, history, scan, overall, model.compass or model.array.is_line)
 
     @property
     def _flag(self) -> str:

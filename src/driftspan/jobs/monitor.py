@@ -147,12 +147,8 @@ class MonitorJob(TableJob):
         filled = answers.cells["filled"]
         counts.filled += int(np.count_nonzero(np.isfinite(filled) & ~np.isfinite(rows.values)))
         counts.spikes += int(np.count_nonzero(np.abs(answers.cells["cleaned"] - filled) > 0))
-        plots, score, first = self.plots, answers.rows["score"], rows.first_row
-        plots.score.add(score, first, rows.label)
-        plots.threshold.add(answers.rows["threshold"], first)
-        plots.alarm.add(np.where(alarm, score, np.nan), first)
-        plots.blame.add(np.where(alarm[:, None], answers.details["blame"], 0), first)
-        plots.close_ups.add(rows.values, answers.details["expected"], first, ended)
+        events = ended + counts.ongoing
+        self.plots.add(rows.places, rows.values, answers.rows | answers.details, events)
 
     def live_columns(self, answers: Answers) -> dict[str, writers.Column]:
         sensors, blame = self.layout.sensors, answers.details["blame"]
@@ -212,7 +208,7 @@ class MonitorJob(TableJob):
         return summary
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
-        fill_monitor_report(page, summary, self.plots, self.counts.ongoing)
+        fill_monitor_report(page, summary, self.plots, self.counts.ongoing, self.layout)
 
     def _model_options(self) -> dict[str, Any]:
         sensors, angles = self.layout.sensors, self._options.get("angles", ())

@@ -94,7 +94,7 @@ class SpectrumJob(TableJob):
             raise StateError(f"its distances differ from those in {path}.")
 
     def begin_results(self) -> None:
-        self.counts, self.plots = SpectrumCounts(), SpectrumPlots()
+        self.counts, self.plots = SpectrumCounts(), SpectrumPlots.of(self.layout.sensors)
 
     def learn(self, stretch: Stretch) -> Answers:
         values, fusion = stretch.values, self._fusion
@@ -141,8 +141,9 @@ class SpectrumJob(TableJob):
             counts.open_spell = spells.pop() if spells[-1]["ongoing"] else None
         if spells and self.writes_files:
             self.write_rows(_SPELLS, spell_columns(spells))
-        for name, timeline in vars(self.plots).items():
-            timeline.add(rows[name] * 1.0, stretch.first_row, stretch.label)
+        if self.writes_files:
+            spells += [counts.open_spell] if counts.open_spell else []
+            self.plots.add(stretch.places, stretch.values, rows, self.model.floor_db_, spells)
 
     def join(self, name: str, pieces: list[Path], target: Path) -> None:
         if name == _SPELLS:
@@ -182,7 +183,7 @@ class SpectrumJob(TableJob):
         } | summary
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
-        fill_spectrum_report(page, summary, self.plots, self._receivers())
+        fill_spectrum_report(page, summary, self.plots, self._receivers(), self.layout)
 
     def _follow_events(self, stretch: Stretch, rows: dict[str, Array], is_lone: Array) -> None:
         """Unlike the rows of spells.csv, these spells run on from one input into the next."""

@@ -70,7 +70,7 @@ Spread = Callable[[Sequence[Task]], Iterable[Outcome]]
 def one_by_one(tasks: Sequence[Task]) -> Iterator[Outcome]:
     short = []
     for task in tasks:
-        if is_short(task.source, task.settings):
+        if is_short(task.source):
             short.append(task)
         else:
             yield task(exclusive=False)

@@ -90,7 +90,7 @@ class TableJob(Job[Block]):
             label = [cell or "" for cell in times[0].to_list()].__getitem__
         has_dates = self.layout.has_dates and block.times is not None
         clock = np.asarray(block.times, "datetime64[ns]") if has_dates else None
-        return Stretch(block.values, first_row, label, clock)
+        return Stretch(block.values, first_row, label, clock, block.times)
 
     def mark_origin(self, first_sample: Array) -> None:
         """An event can run on from one input into the next, so the origin lasts with the model."""

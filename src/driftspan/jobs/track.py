@@ -80,7 +80,7 @@ class TrackJob(TableJob):
         super().adopt(model)
 
     def begin_results(self) -> None:
-        self.counts, self.plots = TrackCounts(), TrackPlots()
+        self.counts, self.plots = TrackCounts(), TrackPlots.of(self.layout.sensors)
 
     def learn(self, rows: Stretch) -> Answers:
         return _answers(self.model.track(rows.values))
@@ -94,12 +94,6 @@ class TrackJob(TableJob):
         counts, score = self.counts, answers.rows["score"]
         counts.rejected += int(np.count_nonzero(answers.cells["sparse"]))
         counts.changes += int(answers.rows["changed"].sum())
-        self.plots.score.add(score, rows.first_row, rows.label)
-        self.plots.rank.add(answers.rows["rank"], rows.first_row)
-        wanted = self.plots.sample.wanted(*rows.values.shape)
-        seen, expected = rows.values[wanted], answers.cells["low_rank"][wanted]
-        is_kept = np.isfinite(seen) & (answers.cells["sparse"][wanted] == 0)
-        self.plots.sample.add(np.where(is_kept, seen, expected))
 
         bar = counts.worst[-1]["score"] if len(counts.worst) == _WORST_ROWS else -np.inf
         above = np.flatnonzero(score > bar)
@@ -112,6 +106,7 @@ class TrackJob(TableJob):
         highest = above[np.argsort(-score[above], kind="stable")[:_WORST_ROWS]].tolist()
         worst = counts.worst + [describe(row) for row in highest]
         counts.worst = sorted(worst, key=lambda row: (-row["score"], row["row"]))[:_WORST_ROWS]
+        self.plots.add(rows.places, rows.values, answers.rows | answers.cells, counts.episodes)
 
     def finish(self) -> None:
         if self.writes_files:
@@ -143,7 +138,7 @@ class TrackJob(TableJob):
         return summary
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
-        fill_track_report(page, summary, self.plots)
+        fill_track_report(page, summary, self.plots, self.layout)
 
     def _noise_scale(self) -> Array:
         """Each sensor's noise, or 1 where the tracker does not know it."""

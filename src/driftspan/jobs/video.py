@@ -21,7 +21,8 @@ from driftspan.jobs import _events
 from driftspan.jobs._job import Job, Summary, print_lines
 from driftspan.jobs._video_events import EVENTS, EventFiles, read_events
 from driftspan.report import Page
-from driftspan.report.video import VideoPlots, clock_time, fill_video_report, overlay
+from driftspan.report.frames import overlay
+from driftspan.report.video import VideoPlots, clock_time, fill_video_report
 from driftspan.video import BackgroundSubtractor, Event, EventFinder, Identities
 
 MASKS, OVERLAY, BACKGROUND = "masks.mkv", "overlay.mp4", "background.png"
@@ -206,7 +207,7 @@ class VideoJob(Job[list[Frame]]):
         self._source_time_s = block[-1].time_s
         counts.last_frame, counts.last_s = frame.number, frame.time_s
         counts.frames_with_motion += sum(int(row[1] > 0) for row in activity)
-        self.plots.activity.add(np.array(activity))
+        self.plots.add(self.position, np.array(activity))
         if len(self._boxes) > _BOXES_HELD:
             self._write_boxes()
         if lines:

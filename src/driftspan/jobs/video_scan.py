@@ -18,7 +18,7 @@ from driftspan.jobs._stream_index import STREAM_LIST, Outcome, file_name, write_
 from driftspan.jobs._video_events import EVENTS, read_events
 from driftspan.jobs.streams import Spread, claim_folders, one_by_one, run_all, stream_names
 from driftspan.jobs.video import EVENT_COLUMNS, KINDS, VideoJob, headline
-from driftspan.report import Link, Page
+from driftspan.report import Keyed, Link, Page
 from driftspan.report.video import EventRow, clock_time, fill_scan_report
 
 _MOST_NOTES = 20
@@ -132,6 +132,12 @@ def _events_of(output: Path, stream: str, address: str) -> list[EventRow]:
 
 def _file_row(address: str, outcome: Outcome) -> list[object]:
     if outcome.error:
-        return [address, None, f"Failed: {outcome.error}"]
+        return [address, None, None, f"Failed: {outcome.error}"]
+    length_s = outcome.figures.get("duration_s", 0)
     link = Link(address, f"{file_name(outcome.stream)}/{_folder.REPORT}")
-    return [link, clock_time(outcome.figures.get("duration_s", 0)), outcome.headline]
+    return [
+        link,
+        Keyed(clock_time(length_s), length_s),
+        outcome.figures.get("n_motion"),
+        outcome.headline,
+    ]

@@ -1,67 +1,99 @@
-"""The readings around the most severe events, kept in fixed memory for the report."""
+"""The readings around events, seen against expected, kept in fixed memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from driftspan._types import Array
+from driftspan.report._charts import BLUE, ORANGE, Chart, Panel, hover, line, stacked
+from driftspan.report._time_axis import TimeAxis
+from driftspan.report._timeline import FIRST_SERIES, ROW, joined, thinned
 
-_N_CLOSE_UPS = 6
+Event = dict[str, Any]
+"""It has the rows `start` and `end`, and `sensors`, each with a `name`, the foremost first."""
+
 _N_SENSORS = 3
-_MARGIN = 60
-_MOST_ROWS = 1300
-_MOST_CELLS = 500_000
+_MARGIN_ROWS = 60
+# An event may be named long after its start, so this much is remembered of every sensor.
+_MOST_ROWS, _MOST_CELLS = 1000, 100_000
+_SPANS = 256
+_LEAST_PANEL_PX, _CHART_PX = 95, 200
 
 
 @dataclass(eq=False)
 class CloseUps:
-    """Remembers the latest rows, and cuts an event out of them once its aftermath has arrived."""
+    """Follows the foremost sensors of some events, from before their start to after their end."""
 
     sensors: list[str]
-    latest: Array = field(default_factory=lambda: np.empty((2, 0, 0)))
-    """What was seen and what was expected, in the rows before `next_row`."""
-    next_row: int = 0
-    chosen: list[dict[str, Any]] = field(default_factory=list)
+    latest: Array = field(default_factory=lambda: np.empty((0, 0)))
+    """For each of the latest rows: its place, every sensor as seen, and then as expected."""
+    cuts: dict[str, dict[str, Array]] = field(default_factory=dict)
+    """Points with the series seen and expected, by event and sensor."""
 
-    def add(
-        self, seen: Array, expected: Array, first_row: int, events: list[dict[str, Any]]
-    ) -> None:
-        """Take the next rows, and the events that ended in them."""
-        if events:
-            self.chosen = _most_severe(self.chosen, events)
-        for close_up in self.chosen:
-            stop = close_up["event"]["end"] + min(_MARGIN, self._length // 4) + 1
-            if "seen" not in close_up and stop <= first_row + len(seen):
-                count = max(0, stop - first_row)
-                rows = self._followed_by(seen[:count], expected[:count])
-                close_up |= self._cut(close_up, rows, first_row + count)
-        self.latest, self.next_row = self._followed_by(seen, expected), first_row + len(seen)
+    def add(self, places: Array, seen: Array, expected: Array, events: Sequence[Event]) -> None:
+        """Take the next rows, and every event that may yet be shown. Others are forgotten."""
+        earlier, self.cuts = self.cuts, {}
+        for event in events:
+            cuts = earlier.get(key := _key(event))
+            if cuts is None or event["end"] + _MARGIN_ROWS >= places[0, ROW]:
+                cuts = self._extended(cuts or {}, event, places, seen, expected)
+            self.cuts[key] = cuts
+        length = min(_MOST_ROWS, max(_MARGIN_ROWS, _MOST_CELLS // len(self.sensors)))
+        new = np.hstack([places[-length:], _real(seen[-length:]), _real(expected[-length:])])
+        self.latest = joined(self.latest, new)[-length:]
 
-    def finished(self, ongoing: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Each chosen event with `first_row`, and `seen` and `expected` for its top sensors."""
-        chosen = _most_severe(self.chosen, ongoing)
-        return [c if "seen" in c else c | self._cut(c, self.latest, self.next_row) for c in chosen]
+    def points(self, event: Event) -> dict[str, Array]:
+        """What is kept of an event, by sensor. It is nothing if the event came before the plots."""
+        return {name: cut for name, cut in self.cuts.get(_key(event), {}).items() if len(cut)}
 
-    @property
-    def _length(self) -> int:
-        return min(_MOST_ROWS, max(_MARGIN, _MOST_CELLS // len(self.sensors)))
+    def chart(self, event: Event, axis: TimeAxis, expected_as: str = "expected") -> Chart | None:
+        cuts = self.points(event)
+        panels: list[Panel] = []
+        for name, points in cuts.items():
+            x, rows, seen, expected = axis.spread(points)
+            values = "seen %{y:.6~g}", f"{expected_as} %{{customdata[1]:.6~g}}"
+            told = hover(axis.hover, *values, columns=[rows, expected])
+            named = {"showlegend": False} if panels else {}
+            traces = line(x, expected, ORANGE, expected_as, line={"width": 2}, **named)
+            traces += line(x, seen, BLUE, "seen", **told, **named)
+            panels.append(Panel(name, max(_LEAST_PANEL_PX, _CHART_PX // len(cuts)), traces))
+        description = f"The event's sensors, seen against {expected_as}"
+        return stacked(description, axis.layout, *panels, hovermode="x") if panels else None
 
-    def _followed_by(self, seen: Array, expected: Array) -> Array:
-        new = np.stack([seen[-self._length :], expected[-self._length :]])
-        rows = np.concatenate([self.latest, new], axis=1) if self.latest.size else new
-        return rows[:, -self._length :]
+    def span(self, event: Event, axis: TimeAxis) -> Array:
+        """Where an event begins and ends, by the close-up's own times where it has them."""
+        rows = np.array([event["start"], event["end"]])
+        span = axis.at(rows)
+        for points in self.points(event).values():
+            x, known, *_ = axis.spread(points)
+            end, point = np.nonzero(rows[:, None] == known)
+            span[end] = x[point]
+        return span
 
-    def _cut(self, close_up: dict[str, Any], rows: Array, stop: int) -> dict[str, Any]:
-        event = close_up["event"]
-        count = min(stop - event["start"] + _MARGIN, rows.shape[1])
-        columns = [self.sensors.index(sensor["name"]) for sensor in event["sensors"][:_N_SENSORS]]
-        seen, expected = rows[:, rows.shape[1] - count :][:, :, columns]
-        return {"first_row": stop - count, "seen": seen, "expected": expected}
+    def _extended(
+        self, cuts: dict[str, Array], event: Event, places: Array, seen: Array, expected: Array
+    ) -> dict[str, Array]:
+        extended = {}
+        for name in (sensor["name"] for sensor in event["sensors"][:_N_SENSORS]):
+            cut, j = cuts.get(name, np.empty((0, 0))), self.sensors.index(name)
+            first = cut[-1, ROW] + 1 if len(cut) else event["start"] - _MARGIN_ROWS
+            bounds = first, event["end"] + _MARGIN_ROWS + 1
+            if len(self.latest):
+                held = self.latest[slice(*np.searchsorted(self.latest[:, ROW], bounds))]
+                own = FIRST_SERIES + j
+                cut = joined(cut, held[:, [*range(FIRST_SERIES), own, own + len(self.sensors)]])
+            new = slice(*np.searchsorted(places[:, ROW], bounds))
+            series = _real(seen[new, j]), _real(expected[new, j])
+            cut = joined(cut, np.column_stack([places[new], *series]))
+            extended[name] = thinned(cut, _SPANS) if len(cut) > 6 * _SPANS else cut
+        return extended
 
 
-def _most_severe(
-    chosen: list[dict[str, Any]], events: list[dict[str, Any]]
-) -> list[dict[str, Any]]:
-    candidates = [*chosen, *({"event": event} for event in events)]
-    return sorted(candidates, key=lambda c: -c["event"]["severity"])[:_N_CLOSE_UPS]
+def _key(event: Event) -> str:
+    return f"{event['start']} {event.get('kind', '')}"
+
+
+def _real(values: Array) -> Array:
+    return np.abs(values) if np.iscomplexobj(values) else values

@@ -1,35 +1,19 @@
-"""One HTML page that needs no network and runs no script."""
+"""One HTML page that needs no network."""
 
 import base64
-import io
 import math
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from driftspan import __version__
+from driftspan._types import Array
+from driftspan.report._charts import Chart
+from driftspan.report._scripts import SHARED_SCRIPT, TEMPLATES, page_data, plotly_file, script
 
 if TYPE_CHECKING:
     from jinja2 import Template
-
-BLUE, ORANGE, GREEN, RED, GREY = "#1f66b3", "#e08214", "#2a9468", "#c9362c", "#7a838f"
-
-_STYLE: dict[Any, Any] = {
-    # Column names are the user's text, never TeX.
-    "text.parse_math": False,
-    "text.usetex": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlelocation": "left",
-    "axes.titlesize": 10,
-    "axes.edgecolor": GREY,
-    "legend.frameon": False,
-    "lines.linewidth": 1.1,
-}
 
 
 class Link(NamedTuple):
@@ -39,13 +23,33 @@ class Link(NamedTuple):
     address: str
 
 
+class Keyed(NamedTuple):
+    """A table cell that sorts by a number, as a time does however it is spelt."""
+
+    text: str
+    key: float
+
+
 class Card(NamedTuple):
-    """One entry of a gallery: a JPEG picture, if there is one, above a title, text and links."""
+    """One entry of a gallery: a JPEG picture, if there is one, above a title, text and links.
+
+    `keys` are the numbers that the gallery can be sorted by, under their titles.
+    """
 
     jpeg: bytes | None
     title: str
     text: str
     links: Sequence[Link] = ()
+    keys: Mapping[str, float] = {}
+
+
+class Choice(NamedTuple):
+    """What choosing a row or a card does: it shades a span of the timelines, and shows the rest."""
+
+    span: Array
+    title: str = ""
+    text: str = ""
+    chart: Chart | None = None
 
 
 class Page:
@@ -56,14 +60,15 @@ class Page:
     >>> page = Page("driftspan track", "plant.csv")
     >>> page.facts({"Rows": 1200})
     >>> page.heading("Score", "Higher is more outlying.")
-    >>> with page.plot("Score over time") as axes:
-    ...     _ = axes.plot([1, 3, 2])
+    >>> page.timeline(Chart("Score over time", [{"y": [1, 3, 2]}], {"height": 300}))
     >>> page.table(["Row", "Score"], [[1, 3.0]])
     """
 
     def __init__(self, title: str, subject: str = "", headline: str = "") -> None:
         self._head = {"title": title, "subject": subject, "headline": headline}
         self._items: list[dict[str, Any]] = []
+        self._charts: list[Chart] = []
+        self._choices: Sequence[Choice] = ()
 
     def heading(self, title: str, text: str = "") -> None:
         """Start a section, with an optional sentence on how to read it."""
@@ -78,88 +83,82 @@ class Page:
         """Add a row of headline figures."""
         self._items.append({"kind": "facts", "facts": {k: show(v) for k, v in facts.items()}})
 
-    def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        rows = list(rows)
-        numeric = [
-            any(type(row[i]) is not bool and isinstance(row[i], Real) for row in rows)
-            for i in range(len(columns))
-        ]
-        cells = [[cell if isinstance(cell, Link) else show(cell) for cell in row] for row in rows]
-        self._items.append({"kind": "table", "columns": columns, "rows": cells, "numeric": numeric})
+    def table(
+        self,
+        columns: Sequence[str],
+        rows: Iterable[Sequence[object]],
+        choices: Sequence[Choice] = (),
+    ) -> None:
+        """Add a table that sorts. One table or gallery of a page may have a choice for each row."""
+        cells = [[_cell(value) for value in row] for row in rows]
+        numeric = [any("key" in row[i] for row in cells) for i in range(len(columns))]
+        table = {"kind": "table", "columns": columns, "rows": cells, "numeric": numeric}
+        self._add_choices(table, choices)
 
-    def summary(self, summary: Mapping[str, Any]) -> None:
-        """Add the figures, notes and lists of a command's summary, as they come."""
-        figures = {k: v for k, v in summary.items() if isinstance(v, Real) and v}
-        self.facts({key.replace("_", " ").capitalize(): value for key, value in figures.items()})
-        for note in summary.get("notes", ()):
-            self.text(note)
-        for key, rows in summary.items():
-            if isinstance(rows, list) and rows and isinstance(rows[0], dict):
-                self.heading(key.replace("_", " ").capitalize())
-                cells = [[_in_short(cell) for cell in row.values()] for row in rows[:10]]
-                self.table([name.replace("_", " ").capitalize() for name in rows[0]], cells)
-        self.text("A short stream among many has no plots. Run it by itself to see them.")
+    def records(self, rows: Sequence[Mapping[str, object]], choices: Sequence[Choice] = ()) -> None:
+        """Add a table from rows by title, without the columns that none of them fills."""
+        columns = [name for name in rows[0] if any(_is_filled(row[name]) for row in rows)]
+        self.table(columns, [[row[name] for name in columns] for row in rows], choices)
 
-    def image(self, data: bytes, description: str, media_type: str = "image/png") -> None:
-        """Embed an encoded picture."""
-        address = _embedded(data, media_type)
+    def image(self, data: bytes, description: str) -> None:
+        """Embed a PNG picture."""
+        address = _embedded(data, "image/png")
         self._items.append({"kind": "image", "address": address, "description": description})
 
-    def gallery(self, cards: Iterable[Card]) -> None:
+    def gallery(self, cards: Iterable[Card], choices: Sequence[Choice] = ()) -> None:
         shown = [(card, card.jpeg and _embedded(card.jpeg, "image/jpeg")) for card in cards]
-        self._items.append({"kind": "gallery", "cards": shown})
+        self._add_choices({"kind": "gallery", "cards": shown}, choices)
 
-    @contextmanager
-    def plot(self, description: str, height: float = 2.8, **subplots: Any) -> Iterator[Any]:
-        """Yield Axes to draw on, then embed them. `subplots` goes to `Figure.subplots`."""
-        # Matplotlib takes half a second to import, which a run without a report need not pay.
-        import matplotlib as mpl
-        from matplotlib.figure import Figure
-        from matplotlib.rcsetup import cycler
+    def chart(self, chart: Chart) -> None:
+        self._items.append({"kind": "chart", "description": chart.description})
+        self._charts.append(chart)
 
-        colours: dict[Any, Any] = {
-            "axes.prop_cycle": cycler(color=[BLUE, ORANGE, GREEN, RED, GREY])
-        }
-        with mpl.rc_context(_STYLE | colours), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing from")
-            figure = Figure(figsize=(10, height), layout="constrained")
-            yield figure.subplots(**subplots)
-            for axes in figure.axes:
-                _label_log_axes(axes)
-            picture = io.BytesIO()
-            figure.savefig(picture, format="png", dpi=130)
-        self.image(picture.getvalue(), description)
+    def timeline(self, chart: Chart) -> None:
+        """Add a chart that zooms together with the page's other timelines."""
+        self.chart(chart)
+        self._items[-1]["is_timeline"] = True
 
-    def html(self) -> str:
-        return _template().render(**self._head, items=self._items, version=__version__)
+    def html(self, *, shares_script: bool = False) -> str:
+        """With `shares_script`, Plotly is not in the page, but in the folder above it."""
+        own = script(TEMPLATES / "page.js")
+        plotly = script(plotly_file()) if self._charts and not shares_script else None
+        return _template().render(
+            **self._head,
+            items=self._items,
+            version=__version__,
+            data=page_data({"charts": self._charts, "choices": self._choices}),
+            scripts=[plotly, own] if plotly else [own],
+            shared_script=SHARED_SCRIPT if shares_script and self._charts else None,
+        )
+
+    def _add_choices(self, item: dict[str, Any], choices: Sequence[Choice]) -> None:
+        self._items.append(item | {"chooses": bool(choices)})
+        self._choices = choices or self._choices
+        if any(choice.title for choice in choices):
+            self._items.append({"kind": "chosen"})
+
+
+def _is_filled(value: Any) -> bool:
+    return show(value.text if isinstance(value, Keyed) else value) not in ("", "–")
+
+
+def _cell(value: Any) -> dict[str, Any]:
+    if isinstance(value, Link | Keyed):
+        return value._asdict()
+    is_number = type(value) is not bool and isinstance(value, Real)
+    return {"text": show(value)} | ({"key": float(value)} if is_number else {})
 
 
 def _embedded(data: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
-def _in_short(cell: object) -> object:
-    if isinstance(cell, list):
-        return ", ".join(
-            str(item.get("name", "") if isinstance(item, dict) else item) for item in cell
-        )
-    return cell
-
-
-def _label_log_axes(axes: Any) -> None:
-    """Matplotlib writes powers of ten in TeX, which the reports' style turns off."""
-    for axis in axes.xaxis, axes.yaxis:
-        if axis.get_scale() == "log":
-            axis.set_major_formatter("{x:g}")
-            axis.set_minor_formatter("")
-
-
 @cache
 def _template() -> "Template":
-    from jinja2 import Environment, PackageLoader
+    from jinja2 import Environment, FileSystemLoader
 
-    loader = PackageLoader("driftspan.report")
-    return Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("page.html")
+    environment = Environment(loader=FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True)
+    return environment.get_template("page.html")
 
 
 def show(value: object) -> str:

@@ -1,85 +1,102 @@
-"""A series of any length, kept in fixed memory for plotting."""
+"""Series of any length, kept in fixed memory without losing a peak."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from driftspan._types import Array
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+ROW, SECONDS, FIRST_SERIES = range(3)
+"""The columns of an array of points. A point is a row of the input; its time may be NaN."""
+
+# Four to a pixel leave room to zoom, and still draw at once.
+_TIMELINE_SPANS = 4096
+# Thinning costs as much for one new row as for this many.
+_THINNED_TOGETHER = 2048
+# A step in time of this many usual ones is a pause in logging.
+_PAUSE_STEPS = 10
+
+
+def thinned(points: Array, n_spans: int) -> Array:
+    """Keep the ends and, in each span of rows, each series' extremes and the longest pause.
+
+    Spans are a power of two long, so thinning on the way loses nothing that the end would keep.
+    """
+    if len(points) < 2:
+        return points
+    rows, order = points[:, ROW].astype(np.int64), np.arange(len(points))
+    starts = _span_starts(rows, rows[-1], n_spans)
+    lengths = np.diff(starts, append=len(points))
+
+    def places_of(extreme: np.ufunc, series: Array) -> Array:
+        """The first in each span, or the last point of all for a span of NaN."""
+        is_extreme = series == np.repeat(extreme.reduceat(series, starts), lengths)
+        return np.minimum.reduceat(np.where(is_extreme, order, order[-1]), starts)
+
+    is_kept = np.zeros(len(points), np.bool_)
+    is_kept[starts] = is_kept[-1] = True
+    for series in np.ascontiguousarray(points[:, FIRST_SERIES:].T):
+        is_kept[places_of(np.fmin, series)] = is_kept[places_of(np.fmax, series)] = True
+    if (is_pause := pauses(points)).any():
+        steps = np.where(is_pause, np.diff(points[:, SECONDS]), np.nan)
+        before = places_of(np.fmax, np.append(steps, np.nan))
+        is_kept[before] = is_kept[np.minimum(before + 1, order[-1])] = True
+    kept: Array = points[is_kept]
+    return kept
+
+
+def pauses(points: Array) -> Array:
+    """For each point but the last, whether time leaps from it to the next."""
+    steps = np.diff(points[:, SECONDS]) / np.diff(points[:, ROW])
+    forward = steps[steps > 0]
+    is_pause: Array = steps > (_PAUSE_STEPS * np.median(forward) if len(forward) else np.inf)
+    return is_pause
+
+
+def _span_starts(rows: Array, last_row: int, n_spans: int) -> Array:
+    doublings = int((last_row - rows[0]) // n_spans).bit_length()
+    return np.flatnonzero(np.diff(rows >> doublings, prepend=-1))
 
 
 @dataclass(eq=False)
 class Timeline:
-    """The lowest and highest value in each of a bounded number of equal spans of samples.
+    """A bounded number of a stream's rows, among them every peak and trough of each series."""
 
-    Spans double in length as the series grows, so a single spike is never lost.
-    """
+    earlier: Array = field(default_factory=lambda: np.empty((0, 0)))
+    recent: Array = field(default_factory=lambda: np.empty((0, 0)))
 
-    max_spans: int = 2048
-    first_row: int = 0
-    count: int = 0
-    span: int = 1
-    low: Array = field(default_factory=lambda: np.empty(0))
-    high: Array = field(default_factory=lambda: np.empty(0))
-    labels: list[str] = field(default_factory=list)
+    def add(self, places: Array, *series: Array) -> None:
+        """Append rows. `places`, of shape (n_rows, 2), has their numbers and seconds."""
+        self.recent = joined(self.recent, np.column_stack([places, *series]))
+        if len(self.recent) >= _THINNED_TOGETHER:
+            self.earlier, self.recent = self.points(), np.empty((0, 0))
 
-    def add(
-        self, values: Array, first_row: int = 0, label: Callable[[int], str] | None = None
-    ) -> None:
-        """Append values of shape (n_samples,) or (n_samples, n_series); NaN is skipped.
+    def points(self) -> Array:
+        return thinned(joined(self.earlier, self.recent), _TIMELINE_SPANS)
 
-        `first_row` is the number of the first of them, and `label(i)` the time of the i-th.
-        """
-        if not len(values):
+
+@dataclass(eq=False)
+class SpanPeaks:
+    """The highest value of each column in a bounded number of spans of some chosen rows."""
+
+    n_spans: int
+    bounds: Array = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """The first and the last chosen row in each span."""
+    peaks: Array = field(default_factory=lambda: np.empty((0, 0)))
+
+    def add(self, rows: Array, values: Array) -> None:
+        """Take rows by their rising numbers."""
+        if not len(rows):
             return
-        if not self.count:
-            self.first_row = first_row
-            self.low = self.high = np.empty((0, *values.shape[1:]))
-        first = self.count
-        self.count += len(values)
-        while self.count > self.span * self.max_spans:
-            pairs = np.arange(0, len(self.low), 2)
-            self.low = np.fmin.reduceat(self.low, pairs)
-            self.high = np.fmax.reduceat(self.high, pairs)
-            self.labels = self.labels[::2]
-            self.span *= 2
-        starts = np.arange(-first % self.span, len(values), self.span)
-        if label:
-            self.labels += map(label, starts.tolist())
-        continues = first % self.span > 0
-        cuts = np.concatenate([[0], starts]) if continues else starts
+        first, last = joined(self.bounds, np.column_stack([rows, rows])).T
+        starts = _span_starts(first, last[-1], self.n_spans)
+        self.bounds = np.column_stack([first[starts], np.maximum.reduceat(last, starts)])
+        peaks = joined(self.peaks, values)
+        self.peaks = peaks if len(starts) == len(peaks) else np.fmax.reduceat(peaks, starts)
 
-        def extended(spans: Array, extreme: np.ufunc) -> Array:
-            new = extreme.reduceat(values, cuts).astype(np.float64)
-            if continues:
-                new[0] = extreme(new[0], spans[-1])
-            return np.concatenate([spans[: len(spans) - continues], new])
 
-        self.low, self.high = extended(self.low, np.fmin), extended(self.high, np.fmax)
-
-    @property
-    def rows(self) -> Array:
-        """The number of each span's first sample."""
-        return self.first_row + np.arange(len(self.low)) * self.span
-
-    def plot(self, axes: "Axes", **style: Any) -> "Axes":
-        """Draw one series as a line through each span's extremes."""
-        extremes = np.column_stack([self.low, self.high]).ravel()
-        axes.plot(np.repeat(self.rows, 2), extremes, **{"linewidth": 0.7, **style})
-        return self.label_axis(axes)
-
-    def label_axis(self, axes: "Axes") -> "Axes":
-        """Mark an x axis that counts rows, with times if the samples had any."""
-        axes.set_xlim(self.first_row, self.first_row + max(self.count - 1, 1))
-        if labels := self.labels:
-            ticks = np.unique(np.linspace(0, len(labels) - 1, 6).astype(int))
-            rows = self.first_row + ticks * self.span
-            names = [f"{labels[i][:26]}\nrow {row:,}" for i, row in zip(ticks, rows, strict=True)]
-            axes.set_xticks(rows, names)
-        else:
-            axes.set_xlabel("row")
-        return axes
+def joined(earlier: Array, later: Array) -> Array:
+    """Concatenate rows, where an empty array may have any width."""
+    if not len(later):
+        return earlier
+    return np.concatenate([earlier, later]) if len(earlier) else later

@@ -7,12 +7,15 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.datasets import Stream
-from driftspan.report._page import BLUE, GREY, ORANGE, RED, Page
-from driftspan.report.track import plot_components
+from driftspan.report import _charts as charts
+from driftspan.report._charts import BLUE, GREY, ORANGE, RED, Chart, Panel
+from driftspan.report._page import Choice, Page
+from driftspan.report.track import components_chart
 
 _CLOSE_UP_ROWS = 80
 _WORST_ROWS = 10
-_LEGEND: dict[str, Any] = {"ncols": 4, "loc": "lower left", "bbox_to_anchor": (0, 1)}
+_PALE = "#cfd5dc"
+_ROW_AXIS = {"title": {"text": "row"}}
 
 
 @dataclass
@@ -46,43 +49,53 @@ def fill_demo_report(
             "True rank": summary["true_rank"],
         }
     )
+    whole = _ROW_AXIS | {"range": [0, len(stream.X)]}
     page.heading("Distance from the true subspace", "0 is exact, and 1.41 is at right angles.")
-    with page.plot("Subspace error of driftspan and of PCA over time") as axes:
-        axes.plot(series.row, series.pca, color=ORANGE, label="ordinary PCA")
-        axes.plot(series.row, series.driftspan, color=BLUE, label="driftspan")
-        axes.set(xlabel="row", ylabel="subspace error", ylim=(0, 1.5), xlim=(0, len(stream.X)))
-        axes.legend(**_LEGEND)
-
-    page.heading("One sensor, close up", "What each method expects, among spikes and gaps.")
-    with page.plot("Readings of one sensor, and their estimates") as axes:
-        rows, last = np.arange(len(stream.X))[-_CLOSE_UP_ROWS:], slice(-_CLOSE_UP_ROWS, None)
-        axes.plot(rows, stream.X[rows, 0], ".", color=GREY, label="reading")
-        axes.plot(rows, stream.low_rank[rows, 0], color="#cfd5dc", linewidth=4, label="truth")
-        axes.plot(rows, series.pca_sensor[last], color=ORANGE, label="ordinary PCA")
-        axes.plot(rows, series.driftspan_sensor[last], color=BLUE, label="driftspan")
-        reach = 3 * np.abs(stream.low_rank[rows, 0]).max()
-        axes.set(xlabel="row", ylabel="sensor_1", ylim=(-reach, reach))
-        axes.legend(**_LEGEND)
+    told = charts.hover("row %{x:,}", "error %{y:.3f}")
+    errors = charts.line(series.row, series.pca, ORANGE, "ordinary PCA", **told)
+    errors += charts.line(series.row, series.driftspan, BLUE, "driftspan", **told)
+    panel = Panel("Subspace error", 200, errors, {"range": [0, 1.5]})
+    page.timeline(charts.stacked("Subspace error of driftspan and of PCA", whole, panel))
 
     page.heading("Score over time", "Higher is more outlying.")
-    planted = scores["planted_outlier"] > 0
-    with page.plot("Score of each row") as axes:
-        for chosen, colour, label in (~planted, BLUE, "other rows"), (planted, RED, "corrupt rows"):
-            axes.plot(
-                scores["row"][chosen], scores["score"][chosen], ".", ms=3, c=colour, label=label
-            )
-        axes.set(xlabel="row", ylabel="score", xlim=(0, len(stream.X)))
-        axes.legend(**_LEGEND)
+    planted, told = scores["planted_outlier"] > 0, charts.hover("row %{x:,}", "score %{y:.3~g}")
+    kinds = (~planted, BLUE, "other rows"), (planted, RED, "corrupt rows")
+    points = [
+        charts.dots(scores["row"][rows], scores["score"][rows], colour, name, size=4, **told)
+        for rows, colour, name in kinds
+    ]
+    panel = Panel("Score", 200, points, {"rangemode": "tozero"})
+    page.timeline(charts.stacked("Score of each row", whole, panel))
 
-    page.heading("Worst rows")
-    worst = np.argsort(-scores["score"])[:_WORST_ROWS]
+    page.heading(
+        "Worst rows",
+        "Choose one to see what each method expects of a sensor, among spikes and gaps.",
+    )
+    worst = np.argsort(-scores["score"])[:_WORST_ROWS].tolist()
     page.table(
         ["Row", "Score", "Corrupt as a whole"],
-        [[int(scores["row"][i]), scores["score"][i], bool(planted[i])] for i in worst],
+        [[row, scores["score"][row], bool(planted[row])] for row in worst],
+        [
+            Choice(row + np.array([-0.5, 0.5]), f"Row {row:,}", "", _close_up(row, series, stream))
+            for row in worst
+        ],
     )
 
     page.heading("Components", "The final subspace, as axes sorted by their share of its variance.")
     components, variances = principal_axes
-    with page.plot("Weight of each sensor in each component", 2.2) as axes:
-        names = [str(j + 1) for j in range(components.shape[1])]
-        plot_components(axes, components, variances / variances.sum(), names).set_xlabel("sensor")
+    names = [f"sensor_{j + 1}" for j in range(components.shape[1])]
+    page.chart(components_chart(components, variances / variances.sum(), names))
+
+
+def _close_up(row: int, series: DemoSeries, stream: Stream) -> Chart:
+    rows = np.arange(len(stream.X))[max(0, row - _CLOSE_UP_ROWS // 2) :][:_CLOSE_UP_ROWS]
+    truth, told = stream.low_rank[rows, 0], charts.hover("row %{x:,}", "%{data.name} %{y:.3f}")
+    traces = [
+        *charts.line(rows, truth, _PALE, "truth", **told, line={"width": 5}),
+        charts.dots(rows, stream.X[rows, 0], GREY, "reading", **told),
+        *charts.line(rows, series.pca_sensor[rows], ORANGE, "ordinary PCA", **told),
+        *charts.line(rows, series.driftspan_sensor[rows], BLUE, "driftspan", **told),
+    ]
+    reach = 3 * np.abs(truth).max()
+    panel = Panel("sensor_1", 200, traces, {"range": [-reach, reach]})
+    return charts.stacked("Readings of one sensor, and their estimates", _ROW_AXIS, panel)

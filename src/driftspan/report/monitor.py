@@ -1,55 +1,70 @@
 """The report of `driftspan monitor`."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.report._close_ups import CloseUps
-from driftspan.report._page import BLUE, GREY, ORANGE, RED, Page
-from driftspan.report._timeline import Timeline
+from driftspan.io.tables import Layout
+from driftspan.report import _charts as charts
+from driftspan.report._charts import BLUE, ORANGE, RED, Chart, Panel
+from driftspan.report._close_ups import CloseUps, Event
+from driftspan.report._page import Choice, Keyed, Page, show
+from driftspan.report._time_axis import TimeAxis
+from driftspan.report._timeline import ROW, SpanPeaks, Timeline
+from driftspan.report.tables import add_input_section, time_scale
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_HEAT_MAP_SENSORS = 30
-_HEAT_MAP_CELLS = 200_000
-_STRONGEST_BLAME = 15
+_LISTED_EVENTS, _NUMBERED_EVENTS, _TOLD_SENSORS = 50, 10, 12
+_HEAT_MAP_SENSORS, _HEAT_MAP_BINS = 30, 400
+_HEAT_MAP_CELLS, _HEAT_MAP_SPANS = 100_000, (32, 1024)
+# In deviations: ordinary noise stays white, and beyond the upper end all is equally wrong.
+_FAINTEST_BLAME, _STRONGEST_BLAME, _LARGEST_TOLD = 2, 15, 1e30
+_REDS = [[0, "#ffffff"], [0.15, "#fbd0bd"], [0.5, "#ee6a4c"], [1, "#7c0d14"]]
 
 
 @dataclass
 class MonitorPlots:
+    """`scores` has the score, the threshold, and the score again where it is an alarm."""
+
     close_ups: CloseUps
-    blame: Timeline
-    score: Timeline = field(default_factory=Timeline)
-    threshold: Timeline = field(default_factory=Timeline)
-    alarm: Timeline = field(default_factory=Timeline)
+    blame: SpanPeaks
+    scores: Timeline = field(default_factory=Timeline)
+    events: list[Event] = field(default_factory=list)
+    """The most severe of those that have ended."""
 
     @classmethod
     def of(cls, sensors: list[str]) -> Self:
         """A wider table keeps its blame in fewer spans."""
-        return cls(CloseUps(sensors), Timeline(min(400, max(32, _HEAT_MAP_CELLS // len(sensors)))))
+        n_spans = int(np.clip(_HEAT_MAP_CELLS // len(sensors), *_HEAT_MAP_SPANS))
+        return cls(CloseUps(sensors), SpanPeaks(n_spans))
+
+    def add(
+        self, places: Array, seen: Array, answers: dict[str, Array], events: list[Event]
+    ) -> None:
+        """Take rows, the monitor's answers by name, and the events that ended or are open."""
+        score, alarm = answers["score"], answers["alarm"]
+        self.scores.add(places, score, answers["threshold"], np.where(alarm, score, np.nan))
+        self.blame.add(places[alarm, ROW].astype(np.int64), answers["blame"][alarm])
+        if ended := [event for event in events if not event["ongoing"]]:
+            self.events = _most_severe(self.events + ended)
+        ongoing = [event for event in events if event["ongoing"]]
+        self.close_ups.add(places, seen, answers["expected"], self.events + ongoing)
 
 
 def fill_monitor_report(
-    page: Page, summary: dict[str, Any], plots: MonitorPlots, ongoing: list[dict[str, Any]]
+    page: Page, summary: dict[str, Any], plots: MonitorPlots, ongoing: list[Event], layout: Layout
 ) -> None:
     """Add the score timeline, the events with their close-ups, the blame and the columns."""
-    sensors, top = summary["columns_used"], summary["top_events"]
-    close_ups = plots.close_ups.finished(ongoing)
-    # Where the plots began after the results, the most severe events may have no close-up.
-    numbers = {(event["start"], event["severity"]): n for n, event in enumerate(top, 1)}
-    numbered = {
-        numbers[key]: close_up
-        for close_up in close_ups
-        if close_up["event"]["severity"] > 0
-        and (key := (close_up["event"]["start"], close_up["event"]["severity"])) in numbers
-    }
+    # The summary also knows the events from before the plots began.
+    known = [*summary["top_events"], *plots.events, *ongoing]
+    events = _most_severe(list({(e["start"], e["end"], e["kind"]): e for e in known}.values()))
+    points = plots.scores.points()
+    axis = TimeAxis(points, time_scale(layout))
     page.facts(
         {
             "Rows": summary["rows"],
-            "Sensors": len(sensors),
+            "Sensors": len(layout.sensors),
             "Events": summary["events"],
             "Rows in alarm": f"{summary['alarms'] / summary['rows']:.2%}",
             "Cells filled": summary["filled_cells"],
@@ -60,116 +75,87 @@ def fill_monitor_report(
         "Score",
         f"Higher is more unusual. The threshold is set so that "
         f"{100 * summary['false_alarm_rate']:g}% of ordinary rows pass it, so expect lone alarms "
-        "by chance; an event needs more. The numbers mark the most severe events.",
+        "by chance; an event needs more.",
     )
-    with page.plot("Score, threshold and alarms over time", height=3.2) as axes:
-        plot_scores(axes, plots.score, plots.threshold, plots.alarm)
-        for number in numbered:
-            event = top[number - 1]
-            peak = (event["peak"], event["peak_score"])
-            axes.annotate(str(number), peak, xytext=(0, 4), textcoords="offset points", ha="center")
-
-    if top:
-        shown = f"The {len(top)} most severe of {summary['events']:,}; events.csv has them all. "
+    page.timeline(_score_chart(points, axis, events))
+    if events:
+        shown = f"The {len(events)} most severe of {summary['events']:,}; events.csv has them all. "
         page.heading(
             "Events",
-            shown * (len(top) < summary["events"])
-            + "Severity is the score's excess over the threshold, summed over the event.",
+            shown
+            * (len(events) < summary["events"])
+            + "Choose one, here or on the timeline, to see what its sensors read and what the "
+            "others implied. Severity is the score's excess over the threshold, summed.",
         )
-        rows = [_event_row(number, event) for number, event in enumerate(top, 1)]
-        columns = [name for name in rows[0] if any(row[name] != "" for row in rows)]
-        page.table(columns, [[row[name] for name in columns] for row in rows])
-    if numbered:
-        page.heading(
-            "Close-ups", "What each sensor read, and what the others implied it should read."
+        page.records(
+            [_event_row(number, event) for number, event in enumerate(events, 1)],
+            [_choice(n, event, plots.close_ups, axis) for n, event in enumerate(events, 1)],
         )
-        for number, close_up in numbered.items():
-            _add_close_up(page, number, close_up)
-    if top and summary["alarms"]:
-        page.heading("Blame", "How far each sensor was from expected during alarms, in deviations.")
-        height = 1.1 + 0.17 * min(len(sensors), _HEAT_MAP_SENSORS)
-        with page.plot("Blame for each sensor over time", height=height) as axes:
-            plot_blame(axes, plots.blame, sensors)
-            plots.score.label_axis(axes)
-
-    page.heading("Columns")
-    for note in summary["notes"]:
-        page.text(note)
+    if events and len(plots.blame.peaks):
+        page.heading("Blame", "How far each sensor was from expected during alarms; red is far.")
+        page.timeline(_blame_chart(plots.blame, axis, layout.sensors))
+    add_input_section(page, summary)
 
 
-def plot_scores(axes: "Axes", score: Timeline, threshold: Timeline, alarms: Timeline) -> "Axes":
-    """Draw the score with its threshold, and a dot on the highest alarm of each span."""
-    rows = threshold.rows
-    axes.plot(rows, threshold.low, color=ORANGE, label="threshold", zorder=3)
-    axes.plot(rows, alarms.high, ".", color=RED, markersize=3, label="alarm", zorder=4)
-    score.plot(axes, color=BLUE, label="score")
-    axes.margins(y=0.1)
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
-    return axes
+def _most_severe(events: list[Event]) -> list[Event]:
+    return sorted(events, key=lambda event: -event["severity"])[:_LISTED_EVENTS]
 
 
-def plot_close_up(axes: "Axes", seen: Array, expected: Array, first_row: int = 0) -> "Axes":
-    """Draw one sensor's readings against their expected values; both have shape (n_rows,)."""
-    rows = first_row + np.arange(len(seen))
-    axes.plot(rows, expected, color=ORANGE, label="expected")
-    # Dots keep a reading between two gaps visible.
-    drawable = np.where(np.abs(seen) < 1e150, seen, np.nan)
-    axes.plot(rows, drawable, ".-", color=BLUE, markersize=1.5, linewidth=0.8, label="seen")
-    axes.ticklabel_format(axis="x", style="plain", useOffset=False)
-    axes.locator_params(axis="x", nbins=5, integer=True)
-    return axes
+def _score_chart(points: Array, axis: TimeAxis, events: list[Event]) -> Chart:
+    x, rows, score, threshold, alarm = axis.spread(points)
+    values = "score %{y:.4~g}", "threshold %{customdata[1]:.4~g}"
+    told = charts.hover(axis.hover, *values, columns=[rows, threshold])
+    is_alarm = ~np.isnan(alarm)
+    peaks = np.array([(event["peak"], event["peak_score"]) for event in events]).reshape(-1, 2)
+    traces = [
+        *charts.line(x, score, BLUE, "score", **told, line={"width": 1}),
+        *charts.line(x, threshold, ORANGE, "threshold", line={"width": 1.5}),
+        charts.dots(x[is_alarm], alarm[is_alarm], RED, "alarm", size=3),
+        charts.markers(
+            axis.at(peaks[:, 0]),
+            np.where(peaks[:, 0] >= points[0, ROW], peaks[:, 1], np.nan),
+            [str(n) * (n <= _NUMBERED_EVENTS) for n in range(1, len(events) + 1)],
+            [f"{_title(n, e)}: {e['sensors'][0]['name']}" for n, e in enumerate(events, 1)],
+        ),
+    ]
+    panel = Panel("", 240, traces, charts.score_axis(score))
+    return charts.stacked("Score, threshold and alarms over time", axis.whole, panel)
 
 
-def plot_blame(axes: "Axes", blame: Timeline, sensors: list[str]) -> "Axes":
-    """Draw a heat map of the most blamed sensors, in the table's order."""
-    heat = np.minimum(np.sqrt(np.nan_to_num(blame.high)), _STRONGEST_BLAME)
-    shown = np.sort(np.argsort(-(heat**4).sum(axis=0), kind="stable")[:_HEAT_MAP_SENSORS])
-    extent = (blame.first_row, blame.rows[-1] + blame.span, len(shown) - 0.5, -0.5)
-    image = axes.imshow(
-        heat[:, shown].T,
-        cmap="Reds",
-        vmin=2,
-        vmax=_STRONGEST_BLAME,
-        aspect="auto",
-        interpolation="nearest",
-        extent=extent,
-    )
-    axes.set_yticks(range(len(shown)), [_short(sensors[j]) for j in shown])
-    axes.figure.colorbar(image, ax=axes, extend="max", pad=0.01, fraction=0.03)
-    return axes
+def _blame_chart(blame: SpanPeaks, axis: TimeAxis, sensors: list[str]) -> Chart:
+    """A heat map of the most blamed sensors, in the table's order."""
+    deviations = np.sqrt(np.nan_to_num(blame.peaks).clip(0, _LARGEST_TOLD**2))
+    weights = (np.minimum(deviations, _STRONGEST_BLAME) ** 4).sum(axis=0)
+    shown = np.sort(np.argsort(-weights, kind="stable")[:_HEAT_MAP_SENSORS])
+    edges, bins = axis.bins(blame.bounds, _HEAT_MAP_BINS)
+    heat = np.full((len(edges) - 1, len(shown)), np.nan, np.float32)
+    for (first, last), peaks in zip(np.sort(bins), deviations[:, shown], strict=True):
+        heat[first : last + 1] = np.fmax(heat[first : last + 1], peaks)
+    heat_map = {
+        "type": "heatmap",
+        "x": edges,
+        "y": charts.categories([sensors[j] for j in shown]),
+        "z": heat.T,
+        "zmin": _FAINTEST_BLAME,
+        "zmax": _STRONGEST_BLAME,
+        "colorscale": _REDS,
+        "showscale": False,
+        "hoverongaps": False,
+    } | charts.hover("%{y}", "about %{x}", "up to %{z:.3~g} deviations")
+    names = {"type": "category", "range": [len(shown) - 0.5, -0.5], "dtick": 1, "showgrid": False}
+    panel = Panel("", max(60, 17 * len(shown)), [heat_map], names)
+    return charts.stacked("Blame for each sensor over time", axis.whole, panel)
 
 
-def _add_close_up(page: Page, number: int, close_up: dict[str, Any]) -> None:
-    event, first_row = close_up["event"], close_up["first_row"]
-    n_sensors = close_up["seen"].shape[1]
-    title = f"{number}. {event['kind'].capitalize()} from {_start(event)}"
-    layout = {"ncols": n_sensors, "squeeze": False}
-    with page.plot(f"Event {number}: seen against expected", height=2.1, **layout) as grid:
-        for k, axes in enumerate(grid[0]):
-            plot_close_up(axes, close_up["seen"][:, k], close_up["expected"][:, k], first_row)
-            axes.axvspan(
-                max(event["start"], first_row) - 0.5,
-                event["end"] + 0.5,
-                color=GREY,
-                alpha=0.15,
-                linewidth=0,
-            )
-            axes.set_title(_short(event["sensors"][k]["name"]))
-        axes.legend(
-            loc="lower right", bbox_to_anchor=(1, 1.12), ncols=2, borderaxespad=0
-        ).set_in_layout(False)
-        axes.figure.suptitle(title, x=0.005, ha="left", fontweight="bold", fontsize=10)
-
-
-def _event_row(number: int, event: dict[str, Any]) -> dict[str, object]:
+def _event_row(number: int, event: Event) -> dict[str, object]:
     first, *others = event["sensors"]
-    also = ", ".join(_short(sensor["name"]) for sensor in others[:2])
+    also = ", ".join(charts.shortened(sensor["name"]) for sensor in others[:2])
     return {
         "#": number,
         "Kind": event["kind"] + ", ongoing" * event["ongoing"],
-        "Start": event["start_time"][:40],
+        "Start": Keyed(event["start_time"][:40], event["start"]),
         "Row": event["start"],
-        "Length": event["end"] - event["start"] + 1,
+        "Rows": event["end"] - event["start"] + 1,
         "Severity": float(f"{event['severity']:.3g}"),
         "Sensor": first["name"],
         "Seen": first["seen"],
@@ -178,10 +164,18 @@ def _event_row(number: int, event: dict[str, Any]) -> dict[str, object]:
     }
 
 
-def _start(event: dict[str, Any]) -> str:
+def _choice(number: int, event: Event, close_ups: CloseUps, axis: TimeAxis) -> Choice:
+    sensors = event["sensors"]
+    readings = "; ".join(
+        f"{sensor['name']} {show(sensor['seen'])} (expected {show(sensor['expected'])})"
+        for sensor in sensors[:_TOLD_SENSORS]
+    )
+    more = f"; and {len(sensors) - _TOLD_SENSORS:,} more" * (len(sensors) > _TOLD_SENSORS)
+    span, chart = close_ups.span(event, axis), close_ups.chart(event, axis)
+    return Choice(span, _title(number, event), f"Seen: {readings}{more}.", chart)
+
+
+def _title(number: int, event: Event) -> str:
     row = f"row {event['start']:,}"
-    return f"{event['start_time'][:40]}, {row}" if event["start_time"] else row
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= 32 else name[:31] + "…"
+    start = f"{event['start_time'][:40]}, {row}" if event["start_time"] else row
+    return f"{number}. {event['kind'].capitalize()} from {start}"

@@ -1,10 +1,23 @@
-"""The part of a report that says how a table was read."""
+"""What the reports on tables share."""
 
 from typing import Any
 
+from driftspan.io.tables import Layout
 from driftspan.report._page import Page
+from driftspan.report._time_axis import TimeScale
 
 _LISTED = 20
+
+
+def time_scale(layout: Layout) -> TimeScale | None:
+    """What the seconds of a table's rows mean."""
+    if (clock := layout.clock) is None:
+        return None
+    if clock.has_dates:
+        return TimeScale("date", "UTC" * clock.is_zoned)
+    if clock.unit is None:
+        return TimeScale("clock")
+    return TimeScale("number", clock.columns[0], clock.unit / 1e6)
 
 
 def add_input_section(page: Page, summary: dict[str, Any]) -> None:

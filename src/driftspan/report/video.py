@@ -1,24 +1,19 @@
-"""Pictures of a video's results: the overlay, and the parts of the report."""
+"""The reports of `driftspan video`."""
 
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import cv2
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.report import BLUE, ORANGE, RED, Card, Link, Page, Timeline
-from driftspan.video import Event
+from driftspan.report import _charts as charts
+from driftspan.report._charts import BLUE, ORANGE, RED, Chart, Panel
+from driftspan.report._page import Card, Choice, Link, Page
+from driftspan.report._time_axis import TimeAxis, TimeScale
+from driftspan.report._timeline import Timeline
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_TINT_BGR, _BOX_BGR = (40, 40, 255), (0, 220, 255)
-_PICTURE_HEIGHT, _WIDEST_VIEW = 200, 400
-# A close-up shows this many times its objects' extent, and at least so many pixels.
-_CLOSE_UP_SPAN, _LEAST_CLOSE_UP_PX = 1.4, 64
 # At about 20 kB each, more would make a page that browsers are slow to open.
 _MOST_EMBEDDED = 1000
 
@@ -28,7 +23,12 @@ EventRow = dict[str, str]
 
 @dataclass
 class VideoPlots:
-    activity: Timeline = field(default_factory=Timeline)
+    frames: Timeline = field(default_factory=Timeline)
+
+    def add(self, first_frame: int, activity: Array) -> None:
+        """Take each frame's time, moving share, and flags for a change of light and of scene."""
+        times, *series = activity.T
+        self.frames.add(np.column_stack([first_frame + np.arange(len(times)), times]), *series)
 
 
 def clock_time(seconds: float) -> str:
@@ -51,13 +51,15 @@ def fill_video_report(
     )
     for note in summary["notes"]:
         page.text(note)
-    page.heading("Activity")
-    with page.plot("The moving share of the picture over time") as axes:
-        plot_activity(axes, plots.activity)
+    events = sorted(events, key=lambda event: float(event["start_s"]))
+    points = plots.frames.points()
+    axis = TimeAxis(points, TimeScale("clock"))
+    spans = [axis.of_seconds(np.array([e["start_s"], e["end_s"]], float)) for e in events]
+    page.heading("Activity", "Click on an event to go to its picture." * bool(events))
+    page.timeline(_activity_chart(points, axis, spans))
     if events:
         page.heading("Events", "Each at its peak, beside a close-up.")
-        in_order = sorted(events, key=lambda event: float(event["start_s"]))
-        page.gallery(_cards(in_order, folder))
+        page.gallery(_cards(events, folder), [Choice(span) for span in spans])
 
 
 def fill_scan_report(
@@ -67,7 +69,7 @@ def fill_scan_report(
     events: list[EventRow],
     folder: Path,
 ) -> None:
-    """The page of many videos. `files` has a row for each: its name, length and result."""
+    """The page of many videos. `files` has a row for each: its name, length, events and result."""
     length = clock_time(summary["duration_s"])
     page.facts({"Files": len(files), "Length": length, **_event_counts(summary)})
     for note in summary["notes"]:
@@ -77,7 +79,7 @@ def fill_scan_report(
         page.heading(name)
         page.gallery(card for _, card in group)
     page.heading("Files")
-    page.table(["File", "Length", "Result"], files)
+    page.table(["File", "Length", "Motion events", "Result"], files)
 
 
 def _event_counts(summary: dict[str, Any]) -> dict[str, int]:
@@ -103,62 +105,28 @@ def _cards(events: list[EventRow], folder: Path) -> list[Card]:
                 jpeg = picture.read_bytes()
             else:
                 links.append(Link("Picture", event["picture"]))
-        cards.append(Card(jpeg, clock_time(start_s), f"{text}.", links))
+        keys = {"start": start_s, "length": end_s - start_s, "size": int(event["peak_area_px"])}
+        cards.append(Card(jpeg, clock_time(start_s), f"{text}.", links, keys))
     return cards
 
 
-def event_picture(image: Array, event: Event) -> Array:
-    """A small view of the BGR frame at an event's peak; for motion, boxed and with a close-up."""
-    height, width = image.shape[:2]
-    scale = min(_PICTURE_HEIGHT / height, _WIDEST_VIEW / width)
-    view = _scaled(image, scale, cv2.INTER_AREA).copy()
-    if event.kind != "motion":
-        return view
-    box = [round(scale * length) for length in (event.x, event.y, event.width, event.height)]
-    cv2.rectangle(view, (box[0] - 2, box[1] - 2, box[2] + 4, box[3] + 4), _BOX_BGR, 1)
-    span = max(_LEAST_CLOSE_UP_PX, round(_CLOSE_UP_SPAN * max(event.width, event.height)))
-    side = min(span, height, width)
-    left = min(max(event.x + (event.width - side) // 2, 0), width - side)
-    top = min(max(event.y + (event.height - side) // 2, 0), height - side)
-    crop = image[top : top + side, left : left + side]
-    close_up = cv2.resize(crop, (len(view), len(view)), interpolation=cv2.INTER_AREA)
-    return np.hstack([view, np.full((len(view), 4, 3), 255, np.uint8), close_up])
-
-
-def overlay(image: Array, mask: Array, boxes: Array, scale: float = 1.0) -> Array:
-    """A copy of a BGR frame with its objects tinted and boxed."""
-    marked, thickness = image.copy(), max(1, len(image) // 400)
-    if len(boxes):
-        tinted = cv2.transform(image, np.column_stack([0.6 * np.eye(3), 0.4 * np.array(_TINT_BGR)]))
-        cv2.copyTo(tinted, mask, marked)
-    for box in boxes.tolist():
-        cv2.rectangle(marked, box, _BOX_BGR, thickness)
-    return _scaled(marked, scale, cv2.INTER_AREA)
-
-
-def plot_activity(axes: "Axes", activity: Timeline) -> "Axes":
-    """Draw the masked share of the picture over time, and mark changes of light and scene.
-
-    The timeline's series are the time, the share, and a flag for each kind of change.
-    """
-    times, (_, share, *changes) = activity.low[:, 0], activity.high.T
-    axes.fill_between(times, 100 * share, step="post", color=BLUE, linewidth=0.6)
-    kinds = (("lighting change", ORANGE), ("scene change", RED))
-    for flags, (label, colour) in zip(changes, kinds, strict=True):
-        if flags.any():
-            where = axes.get_xaxis_transform()
-            axes.vlines(times[flags > 0], 0, 1, colour, label=label, transform=where)
-            axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
-    if times[-1] - times[0] >= 10:
-        axes.xaxis.set_major_formatter(lambda seconds, _: clock_time(seconds))
-        axes.locator_params("x", integer=True, steps=[1, 1.2, 3, 6, 10])
-    axes.set(xlabel="time", ylabel="moving share of the picture (%)", ylim=(0, None))
-    axes.margins(x=0)
-    return axes
-
-
-def _scaled(image: Array, scale: float, interpolation: int) -> Array:
-    if scale == 1:
-        return image
-    size = [max(1, round(scale * length)) for length in image.shape[1::-1]]
-    return cv2.resize(image, size, interpolation=interpolation)
+def _activity_chart(points: Array, axis: TimeAxis, spans: list[Array]) -> Chart:
+    x, _, share, *changes = axis.spread(points)
+    told = charts.hover("%{x}", "%{y:.3~g}% moves")
+    traces = charts.line(x, 100 * np.nan_to_num(share), BLUE, fill="tozeroy", **told)
+    kinds = ("lighting change", ORANGE), ("scene change", RED)
+    for flags, (name, colour) in zip(changes, kinds, strict=True):
+        times, told = x[flags > 0], charts.hover("%{x}", name)
+        marker = {"symbol": "diamond"}
+        traces.append(
+            charts.dots(times, np.zeros(len(times)), colour, name, 10, marker=marker, **told)
+        )
+    panels = [Panel("Moving share of the picture (%)", 170, traces, {"rangemode": "tozero"})]
+    if spans:
+        starts, ends = np.transpose(spans)
+        level, notes = np.zeros(len(spans)), [f"event {n + 1}" for n in range(len(spans))]
+        bars = np.column_stack([starts, ends, ends]).ravel(), np.tile([0, 0, np.nan], len(spans))
+        marks = charts.markers(starts + (ends - starts) / 2, level, [], notes)
+        strip = [*charts.line(*bars, RED, line={"width": 4}), marks | {"showlegend": False}]
+        panels.append(Panel("Events", 24, strip, {"range": [-1, 1], "tickvals": []}))
+    return charts.stacked("The moving share of the picture over time", axis.whole, *panels)

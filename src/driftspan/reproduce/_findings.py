@@ -1,17 +1,35 @@
 """What an experiment is given, and what it hands back."""
 
+import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from driftspan.report import Page
+import matplotlib as mpl
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+
+from driftspan.report import BLUE, GREEN, GREY, ORANGE, RED
 
 L1_PAPER = "L1-Subspace Tracking for Streaming Data"
 SENSING_PAPER = "Enhanced Online Subspace Estimation via Adaptive Sensing"
 
 _AGREEMENT = 1.25
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.prop_cycle": cycler(color=[BLUE, ORANGE, GREEN, RED, GREY]),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "axes.edgecolor": GREY,
+    "legend.frameon": False,
+    "lines.linewidth": 1.1,
+}
 
 
 @dataclass(frozen=True)
@@ -79,17 +97,22 @@ class Findings:
     @contextmanager
     def plot(self, name: str, caption: str, height: float = 3.4, **subplots: Any) -> Iterator[Any]:
         """Yield Axes in the reports' style, and keep the picture."""
-        canvas = _Canvas(name)
-        with canvas.plot(caption, height, **subplots) as axes:
-            yield axes
-        self.pictures[name] = Picture(caption, canvas.png)
+        with mpl.rc_context(_STYLE):
+            figure = Figure(figsize=(10, height), layout="constrained")
+            yield figure.subplots(**subplots)
+            for axes in figure.axes:
+                _label_log_axes(axes)
+            png = io.BytesIO()
+            figure.savefig(png, format="png", dpi=130)
+        self.pictures[name] = Picture(caption, png.getvalue())
 
 
-class _Canvas(Page):
-    """A page that keeps its picture instead of embedding it."""
-
-    def image(self, data: bytes, description: str, media_type: str = "image/png") -> None:
-        self.png = data
+def _label_log_axes(axes: Any) -> None:
+    """Matplotlib writes powers of ten in TeX, which the style turns off."""
+    for axis in axes.xaxis, axes.yaxis:
+        if axis.get_scale() == "log":
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
 
 
 def agrees(first: float, second: float) -> bool:

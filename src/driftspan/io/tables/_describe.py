@@ -88,6 +88,7 @@ def describe(reader: Reader, expected: Sequence[str], memory: Memory, live: bool
         format=replace(layout.format, decimal="," if is_comma else "."),
         states=numbers.states,
         has_dates=bool(clock and clock.has_dates),
+        clock=clock,
     )
     return Description(layout, numbers, clock, long)
 

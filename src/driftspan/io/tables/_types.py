@@ -12,6 +12,7 @@ import polars as pl
 from driftspan._types import Array
 from driftspan.errors import InputError
 from driftspan.io.tables._account import Account
+from driftspan.io.tables._times import Clock
 
 if TYPE_CHECKING:
     from driftspan.io.tables._describe import Description
@@ -86,6 +87,7 @@ class Layout:
     has_dates: bool = False
     """Whether `Block.times` are moments in history, and not just time elapsed."""
     is_long: bool = False
+    clock: Clock | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
