@@ -13,6 +13,8 @@ from driftspan._types import Array
 
 BLUE, ORANGE, GREEN, RED, GREY = "#1f66b3", "#e08214", "#2a9468", "#c9362c", "#7a838f"
 
+_INK = "#1d242d"
+
 Trace = dict[str, Any]
 
 _LONGEST_NAME = 36
@@ -93,7 +95,7 @@ def hover(*lines: str, columns: Sequence[Array] = ()) -> dict[str, Any]:
 def markers(x: Array, y: Array, labels: Sequence[str], notes: Sequence[str]) -> Trace:
     """A ring for each of the page's choices, in their order. A click on it makes that choice."""
     ring = {"symbol": "circle-open", "line": {"width": 1.5}}
-    return dots(x, y, RED, "event", 10, marker=ring, **hover("%{hovertext}")) | {
+    return dots(x, y, _INK, "event", 10, marker=ring, **hover("%{hovertext}")) | {
         "mode": "markers+text",
         "text": list(labels),
         "textposition": "top center",

@@ -18,7 +18,7 @@ _N_SENSORS = 3
 _MARGIN_ROWS = 60
 # An event may be named long after its start, so this much is remembered of every sensor.
 _MOST_ROWS, _MOST_CELLS = 1000, 100_000
-_SPANS = 256
+_SPANS = 128
 _LEAST_PANEL_PX, _CHART_PX = 95, 200
 
 

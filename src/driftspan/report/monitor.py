@@ -20,6 +20,7 @@ _HEAT_MAP_SENSORS, _HEAT_MAP_BINS = 30, 400
 _HEAT_MAP_CELLS, _HEAT_MAP_SPANS = 100_000, (32, 1024)
 # In deviations: ordinary noise stays white, and beyond the upper end all is equally wrong.
 _FAINTEST_BLAME, _STRONGEST_BLAME, _LARGEST_TOLD = 2, 15, 1e30
+_UNSATURATED_SHARE = 0.8
 _REDS = [[0, "#ffffff"], [0.15, "#fbd0bd"], [0.5, "#ee6a4c"], [1, "#7c0d14"]]
 
 
@@ -137,7 +138,7 @@ def _blame_chart(blame: SpanPeaks, axis: TimeAxis, sensors: list[str]) -> Chart:
         "y": charts.categories([sensors[j] for j in shown]),
         "z": heat.T,
         "zmin": _FAINTEST_BLAME,
-        "zmax": _STRONGEST_BLAME,
+        "zmax": max(_STRONGEST_BLAME, np.quantile(deviations[:, shown], _UNSATURATED_SHARE)),
         "colorscale": _REDS,
         "showscale": False,
         "hoverongaps": False,

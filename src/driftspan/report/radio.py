@@ -67,7 +67,9 @@ def _transmissions_chart(rows: Array, summary: dict[str, Any], is_signed: bool) 
         bands += charts.line(*outline, colour, fill="toself")
         bands.append(charts.dots((start + end) / 2, frequency, colour, size=2, **told))
         bearings += charts.line(_pieces(start, end), _pieces(angle, angle), colour)
-        bearings.append(charts.dots((start + end) / 2, angle, colour, **told))
+        ids = np.unique(own["source_id"])
+        name = f"source {ids[0]:.0f}" if len(ids) == 1 else ""
+        bearings.append(charts.dots((start + end) / 2, angle, colour, name, **told))
     centre, half = (summary["carrier_hz"] or 0, rate / 2) if rate else (0, 0.5)
     frequencies = {"range": [scale * (centre - half), scale * (centre + half)], "fixedrange": False}
     whole = [0, summary["samples"] / (rate or 1)]

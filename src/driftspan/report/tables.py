@@ -6,7 +6,7 @@ from driftspan.io.tables import Layout
 from driftspan.report._page import Page
 from driftspan.report._time_axis import TimeScale
 
-_LISTED = 20
+_LISTED = 10
 
 
 def time_scale(layout: Layout) -> TimeScale | None:

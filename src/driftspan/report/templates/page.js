@@ -145,7 +145,7 @@ const spans = content.choices.map(([span]) => [...decoded(span)]);
 let chosen, scrolling;
 
 const shade = (index) => ({
-  type: "rect", x0: spans[index][0], x1: spans[index][1], yref: "paper", y0: 0, y1: 1, layer: "between",
+  type: "rect", x0: spans[index][0], x1: spans[index][1], yref: "paper", y0: 0, y1: 1,
   fillcolor: "rgba(224,130,20,.1)", line: { color: "rgba(224,130,20,.45)", width: 1 },
 });
 
