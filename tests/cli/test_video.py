@@ -108,11 +108,12 @@ def test_images_are_read_in_natural_order(cli):
     assert rows("out/events.csv")[0]["start_s"] == "3.500"
 
 
-@pytest.mark.parametrize(("rotation", "mirror"), [(90, 0), (180, 0), (270, 0), (0, 1), (90, 1)])
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("rotation", [0, 90, 180, 270])
 def test_rotation_is_applied_once(cli, rotation, mirror):
     frame = np.full((32, 48, 3), 40, np.uint8)
     frame[:8, :8] = 220
-    write_clip("a.mp4", [frame] * 3, codec="libx264", rotation=rotation, mirror=bool(mirror))
+    write_clip("a.mp4", [frame] * 3, codec="libx264", rotation=rotation, mirror=mirror)
     cli("video", "a.mp4", "-o", "out", "--no-report")
     shown = np.rot90(frame, rotation // 90)[:, :: -1 if mirror else 1]
     assert np.array_equal(cv2.imread("out/background.png") > 128, shown > 128)

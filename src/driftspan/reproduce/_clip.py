@@ -9,9 +9,10 @@ from zlib import error as ZlibError
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.errors import InputError, import_extra
+from driftspan.errors import InputError
 
 _MOST_FRAME_PIXELS, _MOST_PIXELS = 640 * 480, 500_000_000
+_LUMA_BGR = np.array([0.114, 0.587, 0.299])
 _FORMAT = (
     "Expected an npz file with `frame`, the numbers of k frames counted from 0, and `label`, of "
     "shape (k, height, width), with 1 for foreground, 0 for background and -1 for not scored."
@@ -61,7 +62,6 @@ def _read_masks(path: Path) -> tuple[Array, Array]:
 
 
 def _read_frames(video: Path, masks: Path, shape: tuple[int, ...]) -> Array:
-    cv2 = import_extra("cv2", "video")
     from driftspan.io.video import SourceOptions, open_source
 
     frames: list[Array] = []
@@ -78,5 +78,5 @@ def _read_frames(video: Path, masks: Path, shape: tuple[int, ...]) -> Array:
                     f"{video} is too large: the limits are {_MOST_FRAME_PIXELS:,} pixels a frame "
                     f"and {_MOST_PIXELS:,} in all. Scale it down or shorten it, with its masks."
                 )
-            frames.append(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY))
+            frames.append(np.rint(image @ _LUMA_BGR).astype(np.uint8))
     return np.array(frames)

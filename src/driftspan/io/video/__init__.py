@@ -3,7 +3,6 @@
 from driftspan.errors import import_extra
 
 import_extra("av", "video")
-import_extra("cv2", "video")
 
 from driftspan.io.video._clips import Clip, cut_clips  # noqa: E402
 from driftspan.io.video._decode import Frame, read_image  # noqa: E402

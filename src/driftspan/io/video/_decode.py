@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
-import cv2
 import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
+from PIL import Image
 
 from driftspan._types import Array
 from driftspan.errors import InputError
@@ -20,6 +20,16 @@ from driftspan.video import MAX_PIXELS
 _TEXT_CODECS = ("ansi", "bintext", "idf", "xbin")
 # These store no presentation times, and FFmpeg's guesses are out of order with B-frames.
 _DECODING_TIMES_ONLY = ("avi", "asf")
+# By whether rows and columns are swapped, and then whether x and y are mirrored.
+_TURNS = {
+    (False, True, False): Image.Transpose.FLIP_LEFT_RIGHT,
+    (False, False, True): Image.Transpose.FLIP_TOP_BOTTOM,
+    (False, True, True): Image.Transpose.ROTATE_180,
+    (True, False, False): Image.Transpose.TRANSPOSE,
+    (True, True, False): Image.Transpose.ROTATE_270,
+    (True, False, True): Image.Transpose.ROTATE_90,
+    (True, True, True): Image.Transpose.TRANSVERSE,
+}
 
 
 class Frame(NamedTuple):
@@ -134,8 +144,8 @@ def _check_size(width: int, height: int, name: str) -> None:
 def _upright(image: Array, matrix: Array) -> Array:
     """Turn and mirror an image as a player would; the matrix maps (x, y, 1) to the display."""
     (a, b, _), (c, d, _), _ = matrix.reshape(3, 3).tolist()
-    if abs(b) > abs(a):
-        image, a, d = cv2.transpose(image), c, b
-    if a < 0:
-        image = cv2.flip(image, 1)
-    return cv2.flip(image, 0) if d < 0 else image
+    if is_turned := abs(b) > abs(a):
+        a, d = c, b
+    turn = _TURNS.get((is_turned, a < 0, d < 0))
+    # NumPy takes three times as long over pixels of three bytes.
+    return image if turn is None else np.array(Image.fromarray(image).transpose(turn))

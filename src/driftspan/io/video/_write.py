@@ -1,20 +1,27 @@
 """Encode frames on a thread of their own, and join the parts of a video."""
 
+import io
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
-import cv2
 import numpy as np
 from av.container import OutputContainer
+from av.video.reformatter import VideoReformatter
+from PIL import Image
 
 from driftspan._types import Array
 
 _MILLISECOND = Fraction(1, 1000)
 _MOST_WAITING = 4
+_IMAGE_FORMATS: dict[str, dict[str, Any]] = {
+    ".png": {"format": "PNG", "compress_level": 1},
+    ".jpg": {"format": "JPEG", "quality": 90},
+}
 
 
 def create_container(path: Path, kind: str) -> OutputContainer:
@@ -38,7 +45,7 @@ class Stretch:
             self._range = low - (high - low) / 8, max(high - low, 1) * 1.5
         black, span = self._range
         levels = (image - np.float32(black)) * np.float32(255 / span)
-        return cv2.cvtColor(levels.clip(0, 255).astype(np.uint8), cv2.COLOR_GRAY2BGR)
+        return np.dstack([levels.clip(0, 255).astype(np.uint8)] * 3)
 
 
 class VideoWriter:
@@ -48,6 +55,7 @@ class VideoWriter:
         self._container = create_container(path, kind)
         self._rate = Fraction(frame_rate).limit_denominator(1001) or _MILLISECOND
         self._stream: av.VideoStream | None = None
+        self._converter = VideoReformatter()
         self._worker = ThreadPoolExecutor(1, "driftspan-encode")
         self._waiting: deque[Future[None]] = deque()
 
@@ -75,8 +83,8 @@ class VideoWriter:
             height, width = image.shape[:2]
             if height % 2 or width % 2:
                 image = np.pad(image, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
-            planes: Array = cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420)
-            frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
+            frame = av.VideoFrame.from_numpy_buffer(image, "bgr24")
+            frame = self._converter.reformat(frame, format="yuv420p", threads=1)
         frame.pts, frame.time_base = time_ms, _MILLISECOND
         self._stream = self._stream or self._add_stream(frame)
         self._container.mux(self._stream.encode(frame))
@@ -90,10 +98,11 @@ class VideoWriter:
                 "libx264", self._rate, {"preset": "superfast", "bf": "0"}
             )
         assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height, stream.pix_fmt = frame.width, frame.height, frame.format.name
-        stream.codec_context.time_base = _MILLISECOND
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = frame.width, frame.height, frame.format.name
+        codec.time_base = _MILLISECOND
         if frame.format.name != "gray":
-            stream.codec_context.colorspace = 6  # BT.601, as OpenCV converts.
+            codec.colorspace = 6  # BT.601, as FFmpeg converts.
         return stream
 
 
@@ -113,4 +122,6 @@ def join_videos(pieces: list[Path], target: Path) -> None:
 
 def encode_image(image: Array, suffix: str) -> bytes:
     """A grey or BGR image as the bytes of a ".png" or ".jpg" file."""
-    return cv2.imencode(suffix, image)[1].tobytes()
+    file, picture = io.BytesIO(), Image.fromarray(image[..., ::-1] if image.ndim == 3 else image)
+    picture.save(file, **_IMAGE_FORMATS[suffix])
+    return file.getvalue()
