@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
-
 from driftspan.kernels._cache import KernelCache
+from driftspan.kernels._compiler import Kernel
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -13,11 +12,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},
     "error_model": "numpy",
+    "nopython": True,
     "nogil": True,
     "no_cfunc_wrapper": True,
-    # A callee that is not inlined is optimised anew in each caller. The copies round differently,
-    # and which one runs would depend on what the process had compiled or loaded before.
-    "forceinline": True,
 }
 
 
@@ -35,6 +32,6 @@ def nonallocating(function: _Function) -> _Function:
 
 
 def _compile(function: _Function, options: dict[str, Any]) -> _Function:
-    compiled: Any = numba.njit(function, **options)
+    compiled: Any = Kernel(function, options)
     compiled._cache = KernelCache(function, options)
     return cast(_Function, compiled)
