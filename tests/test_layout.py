@@ -26,7 +26,7 @@ LAYERS = [
     ["model"],
     ["_frames"],
     ["metrics", "datasets", "_rows"],
-    ["errors", "_matrices", "_files", "_threads"],
+    ["errors", "_matrices", "_files", "_threads", "_process"],
     ["_types"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

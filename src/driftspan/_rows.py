@@ -1,10 +1,10 @@
 """One input rule for every model: arrays, DataFrames and sparse matrices, read in blocks."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from driftspan._types import Array
 from driftspan.errors import InputError
@@ -39,7 +39,7 @@ class Rows:
             source = np.result_type(np.bool_, *types)
         else:
             _refuse_times(X)
-            X = X.tocsr() if sparse.issparse(X) else X if _is_stored(X) else _as_numbers(X)
+            X = X.tocsr() if is_sparse(X) else X if _is_stored(X) else _as_numbers(X)
             source = X.dtype
         if X.ndim != 2:
             raise InputError(
@@ -67,7 +67,7 @@ class Rows:
             span = slice(start, min(start + self.block_rows, self.n_rows))
             if hasattr(self._source, "iloc"):
                 block = self._source.iloc[span].to_numpy(dtype, na_value=np.nan)
-            elif sparse.issparse(self._source):
+            elif is_sparse(self._source):
                 block = self._source[span].toarray()
             elif np.ma.isMaskedArray(self._source):
                 block = np.ma.filled(self._source[span].astype(dtype), np.nan)
@@ -196,7 +196,7 @@ def one_row(x: Any) -> Any:
         return _NamedRow(x)
     if hasattr(x, "to_frame") and hasattr(x, "iloc"):
         return x.to_frame().T
-    if sparse.issparse(x):
+    if is_sparse(x):
         x = x.toarray()
     if not hasattr(x, "columns"):
         x = _as_numbers(x)
@@ -212,9 +212,7 @@ def _is_stored(X: Any) -> bool:
     dtype = getattr(X, "dtype", None)
     is_array = isinstance(dtype, np.dtype) and dtype.kind in "biufc" and hasattr(X, "__getitem__")
     return (
-        is_array
-        and getattr(X, "ndim", 0) == 2
-        and not (isinstance(X, np.ndarray) or sparse.issparse(X))
+        is_array and getattr(X, "ndim", 0) == 2 and not (isinstance(X, np.ndarray) or is_sparse(X))
     )
 
 
@@ -240,3 +238,9 @@ def _as_numbers(X: Any) -> Array:
     if array.dtype.kind not in "biufc":
         raise InputError(f"Expected numbers; got values of type {array.dtype}.")
     return array
+
+
+def is_sparse(X: Any) -> bool:
+    """Whoever has a sparse matrix has imported SciPy; the others need not wait for it."""
+    sparse = sys.modules.get("scipy.sparse")
+    return bool(sparse and sparse.issparse(X))

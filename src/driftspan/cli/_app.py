@@ -18,6 +18,7 @@ from typing import Annotated, Any
 import typer
 
 import driftspan
+from driftspan import _process
 from driftspan.cli._console import logging_to_stderr, say
 from driftspan.errors import DriftspanError
 
@@ -25,6 +26,7 @@ from driftspan.errors import DriftspanError
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. This always ends in `SystemExit`."""
     if arguments is None:
+        _process.is_command = True
         # Importing the scientific libraries makes a million lasting objects. Searching them for
         # cycles, again and again and once more on exit, is a quarter of a short run.
         gc.set_threshold(50_000)

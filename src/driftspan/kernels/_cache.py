@@ -21,10 +21,14 @@ import numpy as np
 from numba.core import config, serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime.nrt import rtsys
 from numba.extending import is_jitted
 from platformdirs import user_cache_dir
 
 from driftspan._files import replacing
+from driftspan.kernels import _compiler
+
+_COMPILER = Path(_compiler.__file__).read_text(encoding="utf-8")
 
 
 class KernelCache(NullCache):
@@ -34,7 +38,8 @@ class KernelCache(NullCache):
         self._function, self._options = function, options
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        # Machine code needs only Numba's runtime, not the slow set-up of its compiler.
+        rtsys.initialize(target_context)
         try:
             # Decompressing verifies a checksum, so damaged machine code is never run.
             payload = zlib.decompress(self._path(sig, target_context.codegen()).read_bytes())
@@ -58,7 +63,7 @@ class KernelCache(NullCache):
 
     def _path(self, sig: Any, codegen: Any) -> Path:
         settings = vars(config)
-        toolchain = sys.version, numba.__version__, np.__version__, codegen.magic_tuple()
+        toolchain = sys.version, numba.__version__, np.__version__, codegen.magic_tuple(), _COMPILER
         arguments = [_describe_type(argument) for argument in sig]
         key = _digest(self.fingerprint, arguments, toolchain, settings["BOUNDSCHECK"])
         folder = Path(settings["CACHE_DIR"] or user_cache_dir("driftspan"))

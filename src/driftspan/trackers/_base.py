@@ -4,8 +4,6 @@ from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import NotFittedError
 
 from driftspan._frames import framed_like, output_container
 from driftspan._matrices import polar
@@ -15,11 +13,10 @@ from driftspan.kernels.linalg import aligning_rotation
 from driftspan.model import StreamModel
 from driftspan.trackers._orientation import steady_rotation
 from driftspan.trackers._result import N_STATS, FramedResult, TrackResult
+from driftspan.trackers._sklearn import Transformer
 
 
-class Tracker(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, StreamModel[TrackResult]
-):
+class Tracker(Transformer, StreamModel[TrackResult]):
     """Base class of all subspace trackers.
 
     A tracker supplies `_check_options`, `_warmup_rows`, `_start`, `_step` and `_factors`, and
@@ -247,6 +244,8 @@ class Tracker(
             )
 
     def _unused_error(self) -> Exception:
+        from sklearn.exceptions import NotFittedError
+
         error: Exception = NotFittedError(f"This {type(self).__name__} has seen no samples yet.")
         return error
 
@@ -291,7 +290,7 @@ class Tracker(
             components = summary["rotation"] @ components
         self._state, self._last_axes = self._rebuild_state(summary), summary.get("last_axes")
         if summary.get("output", "default") != "default":
-            self.set_output(transform=summary["output"])
+            self._sklearn_output_config = {"transform": summary["output"]}
         self._rotation = aligning_rotation(polar(self._factors()[0]), components)
 
 

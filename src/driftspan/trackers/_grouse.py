@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse as scipy_sparse
 
-from driftspan._rows import Rows, one_row
+from driftspan._rows import Rows, is_sparse, one_row
 from driftspan._types import Array
 from driftspan.errors import InputError, check_choice, check_number
 from driftspan.state import storable
@@ -122,7 +121,7 @@ class GROUSE(GaugedTracker):
         if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.char not in "fdFD":
             rows = Rows(one_row(y))
             y = next(rows.blocks(rows.dtype))[1][0]
-        sensing = sensing.tocsr() if scipy_sparse.issparse(sensing) else np.asarray(sensing)
+        sensing = sensing.tocsr() if is_sparse(sensing) else np.asarray(sensing)
         entries = sensing if isinstance(sensing, np.ndarray) else sensing.data
         if sensing.ndim != 2 or sensing.shape[0] != len(y) or entries.dtype.kind not in "biufc":
             raise InputError(

@@ -4,7 +4,7 @@ import numpy as np
 
 from driftspan._matrices import double, gaussian
 from driftspan._types import Array
-from driftspan.trackers.robust import _normalise, _wide
+from driftspan.trackers.robust import _block, _wide
 from driftspan.trackers.robust._batch import BatchFit
 from driftspan.trackers.robust._forecast import SMOOTH_STEPS
 from driftspan.trackers.robust._noise import note_steps
@@ -135,7 +135,7 @@ def _assemble(
     matrices[MATRIX.covariance] = covariance
     features[:, [FEATURE.chance_momentum, FEATURE.n_kept, FEATURE.squares]] = 0
     scalars[["horizon", "candidate_rows", "candidate_power", "candidate_noise"]] = 0
-    scalars[["recent_rows", "recent_noise"]] = 0
+    scalars[["block_rows", "recent_rows", "recent_noise"]] = 0
     scalars["restart_patience"] = min(max(48, 6 * (rank + 1)), len(window))
     # Residuals and steps are of the size of the noise, and need no more precision.
     single = np.dtype(np.complex64 if dtype.kind == "c" else np.float32)
@@ -158,7 +158,7 @@ def _assemble(
         next_candidate=np.zeros((n_tiles, width), single),
         recent=np.zeros((rank + 1, rank + 1), double(dtype)),
     )
-    (_normalise if n_tiles == 1 else _wide).normalise(rows, block)
+    (_block.close_block if n_tiles == 1 else _wide.normalise)(rows, block)
     return RobustState(rows, block)
 
 

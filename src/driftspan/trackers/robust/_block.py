@@ -34,6 +34,7 @@ from driftspan.trackers.robust._state import (
     FEATURE,
     FORECAST_SUMS,
     MATRIX,
+    NOTHING,
     READING,
     BlockState,
     RowState,
@@ -82,13 +83,18 @@ class Step(NamedTuple):
 
 @kernel
 def close_block(rows: RowState, block: BlockState) -> int:
-    """Learn a block of rows in one tile, and return the change of rank that is due, if any."""
-    step = plan_step(rows, block)
-    take_step(rows, block, step, 0, 1)
-    keep, fade, along = revise_memory(rows, step)
-    forget(rows, block, keep, fade, along, 0, 1)
+    """Learn a block of rows in one tile, and return the change of rank that is due, if any.
+
+    A new state has no rows in its block, and is only normalised.
+    """
+    has_rows = rows.scalars[0].block_rows > 0
+    if has_rows:
+        step = plan_step(rows, block)
+        take_step(rows, block, step, 0, 1)
+        keep, fade, along = revise_memory(rows, step)
+        forget(rows, block, keep, fade, along, 0, 1)
     normalise(rows, block)
-    return review_rank(rows, block)
+    return review_rank(rows, block) if has_rows else NOTHING
 
 
 @kernel
