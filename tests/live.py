@@ -1,6 +1,10 @@
 """A plant with known faults, and servers on loopback, for the tests of live runs."""
 
+import os
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 
 import pandas as pd
 
@@ -34,3 +38,21 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.01)
     return found
+
+
+@contextmanager
+def piping(write, mode="w"):
+    """Make a named pipe, "pipe", and let a function write to it while the block runs."""
+
+    def run():
+        with Path("pipe").open(mode, buffering=int(mode == "w")) as pipe:
+            write(pipe)
+
+    os.mkfifo("pipe")
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(run)
+        try:
+            yield
+        finally:  # A command that never opened the pipe must not leave the writer waiting.
+            os.close(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK))
+        writing.result()

@@ -1,7 +1,7 @@
 """Run commands in forks of one warm process, and kill each just before a chosen disk call.
 
 Reads lines of JSON, `[arguments, call]`, and answers each with the exit status. Call 0 never
-comes, and the count of calls is then left in the file "calls".
+comes, and the count of calls is then left in the file "calls". A pipe gets "in.csv".
 """
 
 import gc
@@ -31,6 +31,8 @@ def run(arguments, fatal_call):
                 os.kill(os.getpid(), signal.SIGKILL)
 
     sys.stdout = sys.stderr
+    if "-" in arguments:
+        sys.stdin = Path("in.csv").open()  # noqa: SIM115
     sys.setprofile(count)
     try:
         main(arguments)

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,8 @@ def run(request, tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=tmp_path, **pipes) as server:
 
-        def run_in(folder, fatal_call=0, *options):
-            arguments = [request.param, "in.csv", "-o", f"{folder}/out", "--no-report"]
+        def run_in(folder, fatal_call=0, *options, given="in.csv"):
+            arguments = [request.param, given, "-o", f"{folder}/out", "--no-report"]
             arguments += ["--state", f"{folder}/state", "--checkpoint-seconds", "0", *options]
             print(json.dumps([arguments, int(fatal_call)]), file=server.stdin, flush=True)
             return int(server.stdout.readline())
@@ -97,3 +98,19 @@ def test_no_sequence_of_mishaps_loses_or_doubles_a_row(run, tmp_path):
         assert run(folder, 0, "--force") == 0
         assert results(folder / "out") == unbroken, seed
         assert ds.load(folder / "state").n_samples_seen_ == len(frame)
+
+
+def test_a_live_run_that_is_killed_as_it_turns_its_days_loses_and_doubles_nothing(run, tmp_path):
+    frame, rng = sample(900, missing=0.05), np.random.default_rng(0)
+    times = np.datetime64("2024-03-01T00:00") + 8 * np.arange(len(frame))
+    frame.with_columns(time=times.astype(str)).write_csv(tmp_path / "in.csv")
+    live = partial(run, given="-")
+    assert live("unbroken", 0, "--keep-days", "9") == 0
+    unbroken, calls = results(tmp_path / "unbroken/out"), int((tmp_path / "calls").read_text())
+    assert sum(path.name.startswith("scores.") for path in unbroken) == 5
+    for number in range(int(os.environ.get("SEQUENCES", 3))):
+        folder = tmp_path / str(number)
+        for moment in rng.integers(1, calls / 2, 3):
+            assert live(folder, moment, "--keep-days", "9") in (0, -signal.SIGKILL), number
+        assert live(folder, 0, "--keep-days", "9") == 0, number
+        assert results(folder / "out") == unbroken, number

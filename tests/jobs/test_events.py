@@ -1,8 +1,6 @@
 """Event messages, as `--events` prints them."""
 
 import json
-import os
-import threading
 import time
 from collections import Counter
 from datetime import datetime
@@ -18,7 +16,7 @@ from driftspan.jobs import _announcer, _silence
 from driftspan.jobs._events import time_of_day
 from driftspan.spectrum import make_deployment
 from tests.doa.signals import RATE, SQUARE, sound
-from tests.live import faulty_plant, story, wait_for
+from tests.live import faulty_plant, piping, story, wait_for
 from tests.video.scenes import visit
 
 
@@ -132,40 +130,27 @@ def test_two_plants_with_a_fault_at_one_time_have_different_ids(cli):
 
 
 @pytest.fixture
-def writer(cli, monkeypatch):
-    """Run a function beside the command. It gets the open pipe, and the messages so far."""
-    os.mkfifo("pipe")
+def messages(monkeypatch):
+    """Those that have been printed so far."""
+    printed = []
     monkeypatch.setattr(_silence, "_LOOK_S", 0.02)
-    messages, threads = [], []
     monkeypatch.setattr(
-        _announcer, "print_lines", lambda b: messages.extend(map(json.loads, b.splitlines()))
+        _announcer, "print_lines", lambda b: printed.extend(map(json.loads, b.splitlines()))
     )
-
-    def start(write):
-        def run():
-            with Path("pipe").open("w", buffering=1) as pipe:
-                write(pipe, messages)
-
-        threads.append(threading.Thread(target=run))
-        threads[-1].start()
-        return messages
-
-    yield start
-    for thread in threads:
-        thread.join()
+    return printed
 
 
-def test_a_silence_is_announced_while_it_lasts_and_only_once(cli, writer):
+def test_a_silence_is_announced_while_it_lasts_and_only_once(cli, messages):
     table = faulty_plant().drop(range(500, 590))
     table.to_csv("plant.csv", index=False)
 
-    def write(pipe, messages):
+    def write(pipe):
         pipe.write(table[:500].to_csv(index=False))
         wait_for(lambda: any(m["kind"] == "offline" for m in messages[2:]))
         pipe.write(table[500:].to_csv(index=False, header=False))
 
-    messages = writer(write)
-    cli("monitor", "pipe", "--events", "--silent-after", 1)
+    with piping(write):
+        cli("monitor", "pipe", "--events", "--silent-after", 1)
     silence = [m for m in messages if m["kind"] != "deviation"]
     assert [(m["kind"], m["status"]) for m in silence] == [
         ("offline", "opened"),
@@ -180,10 +165,10 @@ def test_a_silence_is_announced_while_it_lasts_and_only_once(cli, writer):
     assert {m["id"] for m in messages if m["kind"] == "silent"} == {silence[0]["id"]}
 
 
-def test_a_device_is_offline_only_while_the_others_speak(cli, writer):
+def test_a_device_is_offline_only_while_the_others_speak(cli, messages):
     table = faulty_plant().drop(columns="time")
 
-    def write(pipe, messages):
+    def write(pipe):
         pipe.write(pd.concat(table[:2].assign(device=name) for name in "ab").to_csv(index=False))
         for row in range(2, 250):
             time.sleep(0.1)
@@ -192,8 +177,8 @@ def test_a_device_is_offline_only_while_the_others_speak(cli, writer):
                 break
         wait_for(lambda: "stream" not in messages[-1])
 
-    messages = writer(write)
-    cli("monitor", "pipe", "--by", "device", "--events", "--silent-after", 1, "--state", "s")
+    with piping(write):
+        cli("monitor", "pipe", "--by", "device", "--events", "--silent-after", 1, "--state", "s")
     assert [(m.get("stream"), m["kind"]) for m in messages] == [("b", "offline"), (None, "offline")]
 
 

@@ -1,10 +1,11 @@
 """Groups of options that several commands share."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 Tables = Annotated[
     list[str],
@@ -32,14 +33,44 @@ class RunFlags:
         Option(metavar="FILE", help="Resume from this file and save to it (many streams: folder)."),
     ] = None
     checkpoint_seconds: Annotated[
-        float, Option(min=0, metavar="SECONDS", help="Time between saves of --state.")
-    ] = 5.0
+        float | None,
+        Option(
+            min=0,
+            metavar="SECONDS",
+            help="Time between saves of --state. Default: 5, or longer if they are costly.",
+        ),
+    ] = None
     force: Annotated[bool, Option("--force", help="Replace other results in DIR.")] = False
     report: Annotated[bool, Option(help="Write report.html.")] = True
 
 
+def _n_bytes(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([kmgt])(i?)b?", text.strip().lower())
+    if not found or not float(found[1]):
+        raise BadParameter(f"expected a size like 500MB or 20GB; got {text!r}.")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2]))
+
+
 @dataclass(frozen=True)
-class EventFlags(RunFlags):
+class LiveFlags(RunFlags):
+    """Also how much a live run keeps."""
+
+    keep_days: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Live: delete per-row results but for the last N days."),
+    ] = None
+    keep_size: Annotated[
+        int | None,
+        Option(
+            parser=_n_bytes,
+            metavar="SIZE",
+            help="Live: delete the oldest per-row results beyond this size, such as 20GB.",
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class EventFlags(LiveFlags):
     """Also who is told of events."""
 
     events: Annotated[

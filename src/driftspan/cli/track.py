@@ -6,12 +6,12 @@ from typing import Annotated
 from typer import Option
 
 from driftspan.cli._execute import execute_tables
-from driftspan.cli._options import Freeze, RunFlags, TableFlags, Tables
+from driftspan.cli._options import Freeze, LiveFlags, TableFlags, Tables
 
 
 def command(
     tables: Tables,
-    flags: RunFlags,
+    flags: LiveFlags,
     table: TableFlags,
     method: Annotated[
         str | None,

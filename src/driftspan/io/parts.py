@@ -26,6 +26,13 @@ class _Ledger:
     finished_bytes: dict[str, int] = field(default_factory=dict)
     finished_checks: dict[str, int] = field(default_factory=dict)
     staged_files: dict[str, str] = field(default_factory=dict)
+    grows: bool = False
+    """Whether a live run adds to the finished results in place, past their recorded sizes."""
+    dated_names: dict[str, str] = field(default_factory=dict)
+    """The names that results are about to get, because their day is over."""
+    day: str = ""
+    begun_on: str = ""
+    """The day of the latest samples, and the machine's date when their files were begun."""
 
 
 class Parts:
@@ -94,6 +101,11 @@ class Parts:
         """The names of the results that have been assembled."""
         return sorted(self._ledger.finished_bytes)
 
+    @property
+    def grows(self) -> bool:
+        """Whether a live run is writing in this very folder, or was until it was killed."""
+        return self._ledger.grows and self._is_ours()
+
     def holds_checkpoint(self) -> bool:
         """Whether the folder holds work that some state file can carry on."""
         return (self.folder / "committed").exists()
@@ -117,13 +129,14 @@ class Parts:
     def damaged(self) -> set[str]:
         """The results of which something that the ledger lists is gone or was changed."""
         ledger = self._ledger
-        lost = {n for n, size in ledger.appended_bytes.items() if _size(self._path(n, 0)) < size}
-        lost |= {n for n in ledger.numbered_parts if min(map(_size, self._numbered(n))) < 0}
+        lost = {n for n, size in ledger.appended_bytes.items() if size_of(self._path(n, 0)) < size}
+        lost |= {n for n in ledger.numbered_parts if min(map(size_of, self._numbered(n))) < 0}
         if lost or not self._is_ours():
             lost = {*ledger.appended_bytes, *ledger.numbered_parts}
         for name, size in ledger.finished_bytes.items():
             path, check = self.output / Path(name).name, ledger.finished_checks.get(name)
-            if _size(path) != size or (check is not None and _checksum(path) != check):
+            is_cut = size_of(path) < size if self.grows else size_of(path) != size
+            if is_cut or (check is not None and checksum(path, size) != check):
                 lost.add(name)
         return lost
 
@@ -133,14 +146,17 @@ class Parts:
         for name in names:
             for entries in ledger.appended_bytes, ledger.numbered_parts, ledger.finished_bytes:
                 entries.pop(name, None)
-        if not (ledger.appended_bytes or ledger.numbered_parts):
+        if not (ledger.appended_bytes or ledger.numbered_parts or self.grows):
             # The saved ledger must not take the new parts for those that it lost.
             ledger.token = _Ledger().token
 
     def rewind(self) -> None:
         """Drop whatever was written after the ledger was saved."""
         ledger = self._ledger
-        if not (ledger.appended_bytes or ledger.numbered_parts):
+        for name, size in ledger.finished_bytes.items():
+            if self.grows and size_of(path := self.output / Path(name).name) > size:
+                os.truncate(path, size)
+        if not (ledger.appended_bytes or ledger.numbered_parts or self.grows):
             self.begin()
             return
         kept = {self.folder / ledger.token, self.folder / "committed"}
@@ -175,13 +191,19 @@ class Parts:
                 join(name, [*earlier, self._path(name, 0)], self.whole(name))
             else:
                 ledger.staged_files[name] = self._path(name, 0).name
-        ledger.appended_bytes, ledger.numbered_parts = {}, {}
+        ledger.appended_bytes, ledger.numbered_parts, ledger.grows = {}, {}, False
         for name, staged in ledger.staged_files.items():
-            ledger.finished_bytes[name] = _size(self.folder / staged)
-            ledger.finished_checks[name] = _checksum(self.folder / staged)
+            size = ledger.finished_bytes[name] = size_of(self.folder / staged)
+            ledger.finished_checks[name] = checksum(self.folder / staged, size)
 
     def publish(self) -> None:
         """Move the staged results into place. It is safe to repeat this after a crash."""
+        dated_names, self._ledger.dated_names = self._ledger.dated_names, {}
+        for name, dated in dated_names.items():
+            source, target = self.output / Path(name).name, self.output / Path(dated).name
+            if self._is_ours() and source.exists() and not target.exists():
+                source.rename(target)
+                sync_folder(self.output)
         staged_files, self._ledger.staged_files = self._ledger.staged_files, {}
         if staged_files and self._is_ours():
             for name, staged in staged_files.items():
@@ -209,13 +231,13 @@ class Parts:
         return [self._path(name, n + 1) for n in range(self._ledger.numbered_parts[name])]
 
 
-def _size(path: Path) -> int:
+def size_of(path: Path) -> int:
     return path.stat().st_size if path.is_file() else -1
 
 
-def _checksum(path: Path) -> int:
-    """Of a file's two ends, which tell it from another of its size without reading it all."""
+def checksum(path: Path, size: int) -> int:
+    """Of the two ends of a file's first `size` bytes, which tell it from another file."""
     with path.open("rb") as file:
-        head = file.read(_CHECKED_BYTES)
-        file.seek(max(len(head), _size(path) - _CHECKED_BYTES))
-        return zlib.crc32(head + file.read())
+        head = file.read(min(size, _CHECKED_BYTES))
+        start = file.seek(max(len(head), size - _CHECKED_BYTES))
+        return zlib.crc32(head + file.read(size - start))

@@ -1,7 +1,5 @@
 """Events as plain records, as rows of events.csv, and as a column of live answers."""
 
-import csv
-import io
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +43,7 @@ def as_record(event: Event, sensors: list[str], offset: int) -> dict[str, Any]:
 
 
 def csv_columns(records: list[dict[str, Any]]) -> dict[str, pl.Series]:
-    """The columns of events.csv. `ongoing` is the last; `without_ongoing` relies on that."""
+    """The columns of events.csv. `ongoing` is the last; `bytes_before_ongoing` relies on that."""
     columns = {
         name: pl.Series(
             [r[name] or None if kind is pl.String else r[name] for r in records], dtype=kind
@@ -80,9 +78,12 @@ def live_column(records_by_row: list[list[dict[str, Any]]]) -> pl.Series:
     return distinct.gather(has_events.cumsum() * has_events)
 
 
-def without_ongoing(events_file: Path) -> bytes:
-    """An earlier events.csv, less the events that had not ended; they will be written again."""
-    kept = io.StringIO()
-    with events_file.open(encoding="utf-8", newline="") as file:
-        csv.writer(kept, lineterminator="\n").writerows(r for r in csv.reader(file) if r[-1] != "1")
-    return kept.getvalue().encode()
+def bytes_before_ongoing(table: Path) -> int:
+    """The size of a table less its last events, which had not ended and will be written again."""
+    lasting = size = n_quotes = 0
+    with table.open("rb") as file:
+        for line in file:
+            size, n_quotes = size + len(line), n_quotes + line.count(b'"')
+            if not n_quotes % 2 and not line.endswith(b",1\n"):
+                lasting = size
+    return lasting

@@ -1,9 +1,12 @@
 """The one type of event that every job announces."""
 
 import hashlib
+import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+EVENTS = "events.csv"
 OFFLINE, ONLINE = "offline", "online"
 
 
@@ -46,6 +49,18 @@ def time_of_day(seconds: float | None) -> str | None:
         return None
     moment = datetime.fromtimestamp(round(seconds, 3), UTC).astimezone()
     return moment.isoformat(timespec="milliseconds" if moment.microsecond else "seconds")
+
+
+def event_columns(events: Sequence[Event]) -> dict[str, list[str | None]]:
+    """Events of a live input that have ended, as the columns of a table."""
+    now = time.time()
+    return {
+        "id": [event.id for event in events],
+        "kind": [event.kind for event in events],
+        "start_time": [time_of_day(event.start_time or now) for event in events],
+        "end_time": [time_of_day(event.end_time or now) for event in events],
+        "text": [event.text for event in events],
+    }
 
 
 def in_words(seconds: float) -> str:

@@ -22,6 +22,7 @@ from driftspan.jobs._checkpoint import Checkpoint
 from driftspan.jobs._job import Settings, print_lines
 from driftspan.jobs._journal import Entries, Journal
 from driftspan.jobs._known_rows import plain_keys
+from driftspan.jobs._pace import CHECKPOINT_S, LONGEST_UNSAVED_S, SAVING_SHARE, Pace
 from driftspan.jobs._runner import restore
 from driftspan.jobs._signals import Signals
 from driftspan.jobs._stream_index import MakeJob, Outcome, stream_name
@@ -29,8 +30,6 @@ from driftspan.jobs.table import TableJob
 from driftspan.state import write
 
 _SAVED_TOGETHER = 128
-# The share of the time that goes to state files; the journal has the rest.
-SAVING_SHARE = 0.1
 _STOPPING_S = 2.5
 
 Groups = list[tuple[str, Array]]
@@ -62,6 +61,7 @@ class Fleet:
             settings.state, make_job(pipe).command, pipe.layout
         )
         self._saved_at = time.monotonic()
+        self._pace = Pace.of_checkpoints(settings.checkpoint_seconds, live=True)
 
     def feed(self, block: Block) -> None:
         groups = list(group_rows(block, self._by))
@@ -145,12 +145,12 @@ class Fleet:
             self._journal.pending.append(Entries(*(part[rows] for part in every)))
         if not self._settings.events:
             print_lines(b"".join(line + b"\n" for line in lines.tolist() if line))
-        self.checkpoint()
+        self.tend()
 
-    def checkpoint(self) -> None:
+    def tend(self) -> None:
         waited = time.monotonic() - self._saved_at
-        if waited >= self._settings.checkpoint_seconds and not self._signals.received:
-            self._save(SAVING_SHARE * min(waited, 5))
+        if waited >= self._pace.least_s and not self._signals.received:
+            self._save(SAVING_SHARE * min(waited, CHECKPOINT_S))
 
     def finish(self) -> list[Outcome]:
         """Save every state; after a signal, only as many as there is time for."""
@@ -207,10 +207,20 @@ class Fleet:
         journal, deadline = self._journal, time.monotonic() + seconds
         if not journal:
             return
-        if len(self._unsaved) > _SAVED_TOGETHER or self._signals.received:
+        is_last = is_stopping or seconds == np.inf
+        if (
+            len(self._unsaved) > _SAVED_TOGETHER
+            or self._signals.received
+            or not self._pace.has_bytes
+        ):
             journal.write()
         while self._unsaved and (is_stopping or not self._signals.received):
-            self._write(list(islice(self._unsaved, _SAVED_TOGETHER)))
+            lag_s = (journal.n_segments - next(iter(self._unsaved.values()))) * self._pace.least_s
+            if not (
+                is_last or journal.pending or self._pace.has_bytes or lag_s >= LONGEST_UNSAVED_S
+            ):
+                break
+            self._pace.spend(partial(self._write, list(islice(self._unsaved, _SAVED_TOGETHER))))
             if time.monotonic() > deadline:
                 break
         if not self._unsaved:
@@ -218,7 +228,8 @@ class Fleet:
         journal.drop_before(next(iter(self._unsaved.values()), journal.n_segments))
         self._saved_at = time.monotonic()
 
-    def _write(self, devices: list[str]) -> None:
+    def _write(self, devices: list[str]) -> int:
+        """Save these devices, and return how many bytes that took."""
         assert self._journal
         writers = {}
         for device in devices:
@@ -229,6 +240,7 @@ class Fleet:
         replace_all(writers)
         for device in devices:
             self._unsaved.pop(device, None)
+        return sum(path.stat().st_size for path in writers)
 
 
 def _skipped(job: TableJob) -> dict[str, int | float]:

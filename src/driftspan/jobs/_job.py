@@ -5,19 +5,20 @@ import shutil
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.errors import StateError
+from driftspan.errors import InputError, StateError
 from driftspan.io.parts import Parts
 from driftspan.io.writers import Column, append_csv, json_lines
 from driftspan.jobs._bookmark import Bookmark
-from driftspan.jobs._events import OFFLINE, Event, short_hash
+from driftspan.jobs._events import EVENTS, OFFLINE, Event, event_columns, short_hash
 from driftspan.report import Page
 
 if TYPE_CHECKING:
@@ -38,7 +39,11 @@ class Settings:
     state: Path | None = None
     force: bool = False
     report: bool = True
-    checkpoint_seconds: float = 5.0
+    checkpoint_seconds: float | None = None
+    """None chooses the interval by what a checkpoint costs."""
+    keep_days: int | None = None
+    keep_size: int | None = None
+    """In bytes."""
     events: bool = False
     """Whether standard output carries the event messages, and nothing else."""
     notify: Sequence[str] | None = field(default=None, repr=False)
@@ -51,9 +56,11 @@ class Settings:
     shares_script: bool = False
     """Whether the report draws with a script that lies beside its folder."""
 
-    @property
-    def announces(self) -> bool:
-        return bool(self.events or self.notify)
+    def check(self, job: "Job[Any]") -> None:
+        if self.output is None and not (job.live or self.events or self.notify):
+            raise InputError("Name a folder for the results with -o DIR.")
+        if (self.keep_days or self.keep_size) and not (self.output and job.live):
+            raise InputError("--keep-days and --keep-size are for the -o DIR of a live input.")
 
     def for_one_of(self, n_streams: int) -> "Settings":
         return replace(self, shares_script=n_streams > _MOST_WHOLE_REPORTS)
@@ -96,6 +103,12 @@ class Job(ABC, Generic[BlockT]):
     command: ClassVar[str]
     outputs: ClassVar[tuple[str, ...]]
     """Glob patterns of the results, which only `--force` may replace."""
+    daily: ClassVar[tuple[str, ...]] = ()
+    """Those of `outputs` that grow with every sample, and that a live run rotates."""
+    unrepeatable: ClassVar[tuple[str, ...]] = ()
+    """The tables whose rows a live run keeps after a crash, since their samples will not recur."""
+    has_event_table: ClassVar[bool] = False
+    """Whether it writes an events.csv of its own. If not, a live run lists what it `tell`s."""
     unit: ClassVar[str] = "rows"
     """What a sample is called; also the summary's key for their number."""
     keeps_partial_results: ClassVar[bool] = False
@@ -119,6 +132,7 @@ class Job(ABC, Generic[BlockT]):
         self.prints_rows = True
         self.stream: str | None = None
         self.announcer: Announcer | None = None
+        self.latest_event: object = None
         self.announced: list[str] = []
 
     def open(self) -> None:
@@ -186,11 +200,17 @@ class Job(ABC, Generic[BlockT]):
         """Announce the events that have just ended, and all the ongoing ones, after each step."""
         if self.announcer:
             self.announcer.tell(self, events)
+        if events:
+            self.latest_event = events[-1].id, events[-1].ongoing
+        if self.live and self.writes_files and not self.has_event_table:
+            ended = [event for event in events if not event.ongoing]
+            if ended or not self.parts.started(EVENTS):
+                self.write_rows(EVENTS, event_columns(ended))
 
     @property
     def lists_events(self) -> bool:
         """Whether anything comes of `tell`."""
-        return self.announcer is not None
+        return self.announcer is not None or (self.live and self.writes_files)
 
     def mark_origin(self, first_sample: Array) -> None:
         """Let the first sample tell this stream's events from those of any other."""
@@ -219,12 +239,32 @@ class Job(ABC, Generic[BlockT]):
         logging.getLogger("driftspan").info(note)
 
     @property
+    def has_results(self) -> bool:
+        """Whether the samples so far are enough to `summarize`."""
+        return not self.holds_samples
+
+    @property
     def holds_samples(self) -> bool:
         """Whether some samples still wait for their results, which puts a checkpoint off."""
         return False
 
     def flush(self) -> None:
-        """Write the results of every sample so far, and close any open part."""
+        """Write the results of every sample so far and, unless `live`, close any open part."""
+
+    def close_containers(self) -> None:
+        """Close the files from `parts.new`. The next sample opens others."""
+
+    def days(self, block: BlockT) -> list[tuple[int, date]]:
+        """Return where in a block each day begins, if its samples have dates."""
+        return []
+
+    def attachments(self) -> Iterable[Path]:
+        """Return the files that belong to single events, and go with the results of their day."""
+        return ()
+
+    def lasting_bytes(self, result: Path) -> int | None:
+        """Return how much of a finished result stays when more samples come; None for all."""
+        return None
 
     def finish(self) -> None:
         """Write what is left after the last block and a `flush`. The input may yet grow."""
@@ -244,6 +284,9 @@ class Job(ABC, Generic[BlockT]):
             for piece in pieces:
                 with piece.open("rb") as file:
                     shutil.copyfileobj(file, whole, 1 << 20)
+                is_earlier = piece.parent == self.parts.output
+                if is_earlier and (size := self.lasting_bytes(piece)) is not None:
+                    whole.truncate(whole.seek(size))
 
     @abstractmethod
     def summarize(self) -> Summary:

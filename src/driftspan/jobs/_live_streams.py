@@ -5,21 +5,26 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 
 from driftspan.errors import DriftspanError, InputError
+from driftspan.io.parts import size_of
 from driftspan.io.tables import Block, TableFile
 from driftspan.io.tables.split import Substream, check_stream_count, group_rows
 from driftspan.io.writers import json_lines
-from driftspan.jobs._fleet import SAVING_SHARE, Fleet
+from driftspan.jobs._fleet import Fleet
+from driftspan.jobs._folder import REPORT
 from driftspan.jobs._job import Settings, print_lines
+from driftspan.jobs._pace import LONGEST_UNSAVED_S, Pace, ReportPace
 from driftspan.jobs._runner import Run
 from driftspan.jobs._signals import Signals
-from driftspan.jobs._stream_index import MakeJob, Outcome, saved_memory, settings_for
+from driftspan.jobs._stream_index import MakeJob, Outcome, saved_memory, settings_for, write_index
 from driftspan.jobs._table_counts import columns_note
 from driftspan.jobs._timer import feed_all
 from driftspan.jobs.table import TableJob
 
 _PIPE_BYTES = 1 << 20
+_TURN_S = 0.5  # The longest that the rows wait for checkpoints, or for reports.
 
 _log = logging.getLogger("driftspan")
 
@@ -41,7 +46,7 @@ def run_live_streams(
         else:
             fleet = _Runs(make_job, pipe, settings, signals, stack, protect)
         try:
-            feed_all(signals.until_stopped(blocks), fleet.feed, fleet.checkpoint, settings)
+            feed_all(signals.until_stopped(blocks), fleet.feed, fleet.tend, settings)
         except InputError:
             fleet.finish()
             raise
@@ -77,7 +82,8 @@ class _Runs:
         self._failed: dict[str, Outcome] = {}
         self._own: dict[str, Settings] = {}
         self._taken: dict[str, str] = {}
-        self._saved_at = time.monotonic()
+        self._checkpoints = Pace.of_checkpoints(settings.checkpoint_seconds, live=True)
+        self._reports = ReportPace()
 
     def feed(self, block: Block) -> None:
         for device, rows in group_rows(block, self._by):
@@ -91,20 +97,46 @@ class _Runs:
                 print_lines(json_lines({self._by: [device], "error": [self._failed[device].error]}))
         if self._settings.announcer:
             self._settings.announcer.commit()
-        self.checkpoint()
+        self.tend()
 
-    def checkpoint(self) -> None:
-        """Save the devices in turn, for a bounded share of the time."""
-        waited = time.monotonic() - self._saved_at
-        if waited < self._settings.checkpoint_seconds or self._settings.state is None:
-            return
-        deadline = time.monotonic() + max(SAVING_SHARE * waited, 0.5)
-        for device in list(self._running):
-            self._running[device] = _, run = self._running.pop(device)
-            run.checkpoint()
+    def tend(self) -> None:
+        """Save the devices in turn, and refresh their reports in turn, each at a bounded cost."""
+        if self._settings.state and self._checkpoints.has_time:
+            self._checkpoints.spend(self._save_some)
+        if self._settings.output and self._reports.is_due:
+            behind = [run for _, run in self._running.values() if run.is_report_behind]
+            if behind and self._reports.wants(any(run.has_unreported_event for run in behind)):
+                self._reports.spend(partial(self._refresh_some, behind))
+
+    def _save_some(self) -> int:
+        now, n_bytes, has_bytes = time.monotonic(), 0, self._checkpoints.has_bytes
+        for run in sorted((run for _, run in self._running.values()), key=lambda run: run.saved_at):
+            is_wanted = has_bytes or now - run.saved_at >= LONGEST_UNSAVED_S
+            if not is_wanted or time.monotonic() > now + _TURN_S:
+                break
+            n_bytes += run.checkpoint()
+        return n_bytes
+
+    def _refresh_some(self, behind: list[Run]) -> int:
+        deadline, n_bytes = time.monotonic() + _TURN_S, 0
+        for run in sorted(behind, key=lambda run: (not run.has_unreported_event, run.refreshed_at)):
+            run.settings = run.settings.for_one_of(len(self._streams))
+            n_bytes += run.refresh()
             if time.monotonic() > deadline:
                 break
-        self._saved_at = time.monotonic()
+        outcomes = {
+            device: Outcome.of(device, run.summary | {"rows": job.position})
+            for device, (job, run) in self._running.items()
+        }
+        command = behind[0].job.command
+        write_index(
+            command,
+            [self._pipe],
+            [*(outcomes | self._failed).values()],
+            self._settings,
+            is_running=True,
+        )
+        return n_bytes + size_of(behind[0].job.parts.output.parent / REPORT)
 
     def finish(self) -> list[Outcome]:
         outcomes = {}

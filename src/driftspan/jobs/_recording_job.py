@@ -15,6 +15,7 @@ from driftspan.errors import StateError
 from driftspan.io.geometry import array_columns
 from driftspan.io.recordings import Recording
 from driftspan.io.writers import csv_bytes
+from driftspan.jobs._events import EVENTS
 from driftspan.jobs._job import Job, Summary
 from driftspan.jobs._separated import SIGNALS, write_signals
 from driftspan.jobs._source_tables import path_columns, source_columns, source_entries
@@ -39,6 +40,7 @@ class Request:
 class RecordingJob(Job[Array]):
     command = "doa"
     outputs: ClassVar[tuple[str, ...]] = ("directions.csv", SOURCES, PATHS)
+    daily = ("directions.csv",)
     unit = "samples"
     keeps_partial_results = True
 
@@ -52,7 +54,7 @@ class RecordingJob(Job[Array]):
         self.inputs += recording.files
         # Files of these names may be the user's own, unless they were asked for.
         asked = [ARRAY] * (request.calibration_deg is not None) + [*SIGNALS] * request.separate
-        self.outputs = (*self.outputs, *asked)  # type: ignore[misc]
+        self.outputs = (*self.outputs, *asked, *[EVENTS] * self.live)  # type: ignore[misc]
 
     def open(self) -> None:
         if (angle := self.request.calibration_deg) is not None:

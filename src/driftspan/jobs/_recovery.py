@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from driftspan.errors import InputError, StateError
+from driftspan.io.live_parts import LiveParts, Retention
 from driftspan.io.parts import Parts
 from driftspan.jobs import _folder
 from driftspan.jobs._checkpoint import Checkpoint
@@ -38,23 +39,26 @@ def claim(job: Job[Any], settings: Settings, saved: Checkpoint | None, same_inpu
     """Settle what becomes of the output folder's content, or refuse to touch it."""
     output, force = settings.output, settings.force
     assert output is not None
-    parts = Parts(output, saved.parts if saved else None)
+    parts = _parts(job, settings, saved.parts if saved else None)
     parts.publish()
     if saved is None or not same_input or (job.live and force and saved.finished):
-        return _anew(job, output, force, 0)
+        return _anew(job, settings, 0)
+    if isinstance(parts, LiveParts):
+        parts.keep_whole_lines(set(job.unrepeatable) - parts.damaged())
     damaged = parts.damaged()
     kept = parts.names - damaged
-    if kept and not damaged:
+    if (kept or parts.grows) and not damaged:
         parts.rewind()
         return Claim(parts, saved.first_position, carries_on=True)
     changed = sorted(name for name in damaged if (output / name).exists())
     if job.continues:
-        return _mend_live(parts, saved, changed) if kept else _anew(job, output, force, 0)
+        is_ours = kept or parts.grows
+        return _mend_live(parts, saved, changed) if is_ours else _anew(job, settings, 0)
 
     present = [path.name for path in _folder.existing_results(output, job.outputs)]
     if not present and not kept:
         if saved.finished:
-            return _anew(job, output, force, saved.position)
+            return _anew(job, settings, saved.position)
         if not force:
             raise StateError(
                 f"{settings.state} stopped after {saved.position:,} {job.unit}, and their results "
@@ -79,11 +83,22 @@ def claim(job: Job[Any], settings: Settings, saved: Checkpoint | None, same_inpu
     return Claim(parts, saved.first_position if kept else 0, bool(kept), replays=True, kept=kept)
 
 
-def _anew(job: Job[Any], output: Path, force: bool, first_position: int) -> Claim:
-    if not force:
-        _folder.refuse_overwrite(output, job.outputs)
-    parts = Parts(output)
+def _parts(job: Job[Any], settings: Settings, ledger: dict[str, Any] | None) -> Parts:
+    assert settings.output is not None
+    if not job.live:
+        return Parts(settings.output, ledger)
+    retention = Retention(settings.keep_days, settings.keep_size)
+    return LiveParts(settings.output, ledger, job.daily, retention)
+
+
+def _anew(job: Job[Any], settings: Settings, first_position: int) -> Claim:
+    parts = _parts(job, settings, None)
+    is_own = isinstance(parts, LiveParts) and parts.awaits_first_checkpoint(settings.state)
+    if not (settings.force or is_own):
+        _folder.refuse_overwrite(parts.output, job.outputs)
     parts.begin()
+    if isinstance(parts, LiveParts):
+        parts.take_over(_folder.existing_results(parts.output, job.outputs), settings.state)
     return Claim(parts, first_position)
 
 

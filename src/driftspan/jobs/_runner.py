@@ -14,7 +14,8 @@ together. To resume, it reads the input again, recognises the samples that were 
 `step` only the rest. So a job holds no code for resuming, freezing or mending its results.
 
 The state file is the single point of commitment. Parts reach the disk before it names them, and
-results are moved into place only after it records that they are complete.
+results are moved into place only after it records that they are complete. A live job's results
+grow in their places instead, and the state records how far; see `io.live_parts`.
 """
 
 import copy
@@ -23,15 +24,20 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from driftspan import __version__
 from driftspan.errors import InputError, StateError
+from driftspan.io.live_parts import LiveParts
+from driftspan.io.parts import size_of
 from driftspan.jobs import _folder, _recovery
 from driftspan.jobs._announcer import announcing
 from driftspan.jobs._checkpoint import Checkpoint
+from driftspan.jobs._days import Days
 from driftspan.jobs._job import Job, Settings, Summary
+from driftspan.jobs._pace import Pace, ReportPace
 from driftspan.jobs._signals import Interrupted, Signals
 from driftspan.jobs._timer import feed_all
 from driftspan.report import Page
@@ -61,7 +67,7 @@ def run_job(
             blocks = job.announcer.watch.awaited(blocks)
         with Signals(patient=job.live or settings.state is not None) as signals:
             try:
-                feed_all(signals.until_stopped(blocks), feed, run.checkpoint_if_due, settings)
+                feed_all(signals.until_stopped(blocks), feed, run.tend, settings)
             except InputError:
                 if (job.live or job.keeps_partial_results) and run.has_news:
                     run.finish()
@@ -122,6 +128,8 @@ class Run:
         self.job = job
         self.settings = settings
         self.has_news = False
+        self.summary: Summary = {}
+        """That of the latest `refresh`."""
         self._is_unsaved = False
         self._is_finished = True
         self._exclusive = exclusive
@@ -132,12 +140,15 @@ class Run:
         self._has_new_options = False
         self._same_options = True
         self._first_position = self._plots_from = 0
-        self._saved_at = time.monotonic()
+        self.saved_at = self.refreshed_at = time.monotonic()
+        self._checkpoints = Pace.of_checkpoints(settings.checkpoint_seconds, live=job.live)
+        self._reports = ReportPace()
+        self._days: Days | None = None
+        self._reported: tuple[int, object] = 0, None
 
     def __enter__(self) -> Self:
         job, output, state = self.job, self.settings.output, self.settings.state
-        if output is None and not (job.live or self.settings.announces):
-            raise InputError("Name a folder for the results with -o DIR.")
+        self.settings.check(job)
         if state and state.is_dir():
             raise StateError(f"{state} is a folder; one stream's --state is a file.")
         with ExitStack() as cleanup:
@@ -185,6 +196,8 @@ class Run:
         if claim:
             job.parts, job.writes_files = claim.parts, True
             job.position = self._first_position = self._plots_from = claim.first_position
+            if isinstance(claim.parts, LiveParts):
+                self._days = Days(job, claim.parts, self._save)
         if claim and saved and (claim.carries_on or rest is not None):
             self._same_options, self._is_finished = saved.same_options, saved.finished
             if claim.replays:
@@ -201,9 +214,65 @@ class Run:
         return self._read() if rest is None else rest
 
     def feed(self, block: Any, *, saves: bool = True) -> None:
-        """Step through one block and, if it `saves`, save a checkpoint when one is due."""
+        """Step through one block and, if it `saves`, `tend` to what is due."""
         if not len(block):
             return
+        self._is_finished = False
+        for piece in self._days.pieces(block) if self._days else [block]:
+            self._step(piece)
+        if saves:
+            self._commit_messages()
+            self.tend()
+
+    def tend(self) -> None:
+        """Save a checkpoint, and refresh a live run's report, if it is time."""
+        if self._checkpoints.is_due:
+            self.checkpoint()
+        if self.is_report_behind and self._reports.wants(self.has_unreported_event):
+            self._reports.spend(self.refresh)
+
+    def checkpoint(self) -> int:
+        """Save the state if it has changed, and return how many bytes that took."""
+        if not (self.settings.state and self._is_unsaved) or self.job.holds_samples:
+            return 0
+        self.job.flush()
+        self._save()
+        return size_of(self.settings.state)
+
+    @property
+    def is_report_behind(self) -> bool:
+        is_live = self._days is not None and self.has_news
+        return is_live and self.job.position > self._reported[0] and self.job.has_results
+
+    @property
+    def has_unreported_event(self) -> bool:
+        return self.job.latest_event != self._reported[1]
+
+    def refresh(self) -> int:
+        """Write a live run's summary and report so far, and return how many bytes that took."""
+        job, output = self.job, self.job.parts.output
+        job.flush()
+        self._reported, self.refreshed_at = (job.position, job.latest_event), time.monotonic()
+        try:
+            self.summary = self._describe(output, self._summary() | {"running": True})
+        except Exception as error:  # The watch matters more than its report.
+            _log.warning(f"Could not refresh the report in {output}: {error!r}")
+        return sum(size_of(output / name) for name in (_folder.SUMMARY, _folder.REPORT))
+
+    def finish(self) -> Summary:
+        """Assemble the results, save the state, and write the summary and the report."""
+        job = self.job
+        if not (job.position or job.n_known):
+            raise InputError(f"{job.name} holds no {job.unit}.")
+        if job.position > self._first_position and not self._is_finished:
+            self._assemble()
+            self._save()
+        summary = self._summary()
+        if self.settings.output:
+            return self._publish(self.settings.output, summary)
+        return dict(_folder.plain(summary))
+
+    def _step(self, block: Any) -> None:
         # If the step fails halfway, the model and its results disagree and must not be saved.
         self._is_unsaved = False
         self.job.step(block)
@@ -213,38 +282,15 @@ class Run:
         if self.settings.state and not self.job.continues:
             self._bookmark.add(block)
         self.has_news = self._is_unsaved = True
-        self._is_finished = False
-        if saves:
-            self._commit_messages()
-            self.checkpoint_if_due()
 
-    def checkpoint_if_due(self) -> None:
-        if time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
-            self.checkpoint()
-
-    def checkpoint(self) -> None:
-        if self.settings.state and self._is_unsaved and not self.job.holds_samples:
-            self.job.flush()
-            self._save()
-
-    def finish(self) -> Summary:
-        """Assemble the results, save the state, and write the summary and the report."""
-        job = self.job
-        if not (job.position or job.n_known):
-            raise InputError(f"{job.name} holds no {job.unit}.")
-        count = job.position - self._first_position
-        if count and not self._is_finished:
-            self._assemble()
-            self._save()
+    def _summary(self) -> Summary:
+        job, count = self.job, self.job.position - self._first_position
         summary: Summary = {"command": job.command, "version": __version__, "input": job.name}
         summary[job.unit] = count
         if self._first_position or job.n_known:
             summary[f"{job.unit}_skipped"] = job.n_known or self._first_position
         nothing_new = {"headline": f"The state has already seen all the {job.unit} of this input."}
-        summary |= job.summarize() if count else nothing_new
-        if self.settings.output:
-            return self._publish(self.settings.output, summary)
-        return dict(_folder.plain(summary))
+        return summary | (job.summarize() if count else nothing_new)
 
     def _read(self) -> Iterator[Any]:
         """Start reading the input, and end any earlier reading."""
@@ -298,7 +344,10 @@ class Run:
 
     def _assemble(self) -> None:
         job = self.job
+        if self._days:
+            self._days.reopen()
         job.flush()
+        job.close_containers()
         job.finish()
         if job.writes_files:
             job.parts.assemble(job.join)
@@ -309,10 +358,12 @@ class Run:
             self.job.announcer.commit()
 
     def _save(self) -> None:
-        job = self.job
         self._commit_messages()
-        if self.settings.state is None:
-            return
+        if self.settings.state:
+            self._checkpoints.spend(partial(self._write_state, self.settings.state.resolve()))
+
+    def _write_state(self, state: Path) -> int:
+        job = self.job
         checkpoint = Checkpoint(
             job.command,
             job.continues,
@@ -325,19 +376,27 @@ class Run:
             memory=job.memory,
         )
         checkpoint.keep_results(job, self._plots_from)
-        save(job.model, self.settings.state.resolve(), notes=checkpoint.notes())
+        save(job.model, state, notes=checkpoint.notes())
         if job.writes_files:
             job.parts.mark_checkpoint()
-        self._saved_at, self._is_unsaved = time.monotonic(), False
+        self.saved_at, self._is_unsaved = time.monotonic(), False
+        return state.stat().st_size
 
     def _publish(self, output: Path, summary: Summary) -> Summary:
         job = self.job
         job.parts.publish()
         job.parts.discard()
         job.complete(output)
-        reports = [_folder.REPORT] if self.settings.report else []
-        summary["outputs"] = [*job.parts.finished, _folder.SUMMARY, *reports]
-        _folder.remove_superseded(output, job.outputs, summary["outputs"])
+        return self._describe(output, summary)
+
+    def _describe(self, output: Path, summary: Summary) -> Summary:
+        """Write the summary and the report."""
+        job, reports = self.job, [_folder.REPORT] if self.settings.report else []
+        if self._days:
+            summary["outputs"] = [*self._days.results(), _folder.SUMMARY, *reports]
+        else:
+            summary["outputs"] = [*job.parts.finished, _folder.SUMMARY, *reports]
+            _folder.remove_superseded(output, job.outputs, summary["outputs"])
         written = _folder.write_summary(output, summary)
         has_plots = job.position > self._plots_from
         if self.settings.report and (has_plots or not (output / _folder.REPORT).exists()):
@@ -355,5 +414,6 @@ class Run:
     def _drop_uncommitted_parts(self) -> None:
         # With a state file, a checkpoint may have been saved an instant before the failure.
         untouched = self.settings.state is None or not self.settings.state.exists()
-        if self.job.writes_files and untouched:
+        is_resumable = self._days and self.settings.state and self.has_news
+        if self.job.writes_files and untouched and not is_resumable:
             self.job.parts.discard()

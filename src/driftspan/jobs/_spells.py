@@ -11,7 +11,7 @@ from driftspan.jobs._answers import Stretch
 
 Spell = dict[str, Any]
 
-# `ongoing` is the last column, as `without_ongoing` expects.
+# `ongoing` is the last column, as `bytes_before_ongoing` expects.
 _COLUMNS: dict[str, Any] = {
     **dict.fromkeys(("id", "start", "end"), pl.Int64),
     **dict.fromkeys(("start_time", "end_time"), pl.String),

@@ -101,7 +101,12 @@ def saved_memory(folder: Path | None, *, follows: bool = False) -> dict[str, Any
 
 
 def write_index(
-    command: str, files: Sequence[TableFile], outcomes: Sequence[Outcome], settings: Settings
+    command: str,
+    files: Sequence[TableFile],
+    outcomes: Sequence[Outcome],
+    settings: Settings,
+    *,
+    is_running: bool = False,
 ) -> Summary:
     """Return the summary of all the streams, and write it with their list and a report."""
     failures = [outcome for outcome in outcomes if outcome.error]
@@ -111,8 +116,8 @@ def write_index(
         "version": __version__,
         "inputs": [file.name for file in files],
         "state": settings.state and str(settings.state),
-        "headline": f"Finished {len(outcomes) - len(failures):,} of {len(outcomes):,} streams, "
-        f"with {rows:,} rows.",
+        "headline": f"{'Watching' if is_running else 'Finished'} {len(outcomes) - len(failures):,} "
+        f"of {len(outcomes):,} streams, with {rows:,} rows.",
         "notes": [f"Failed: {o.stream}: {o.error}" for o in failures[:_LISTED_FAILURES]],
         "rows": rows,
         "streams": len(outcomes),
@@ -121,6 +126,8 @@ def write_index(
     if skipped := sum(outcome.figures.get("rows_skipped", 0) for outcome in outcomes):
         summary["rows_skipped"] = skipped
         summary["notes"].append(known_note(int(skipped)))
+    if is_running:
+        summary["running"] = True
     if files[0].options.by is not None:
         accounts = {file.name: file.report() for file in files}
         summary["tables"] = {name: account.describe() for name, account in accounts.items()}

@@ -1,4 +1,4 @@
-"""Checkpoints while a live input is silent."""
+"""Checkpoints and reports while a live input is silent."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -6,27 +6,26 @@ from typing import Any
 
 from driftspan.jobs._job import Settings
 
-_SHORTEST_WAIT_S = 0.1
+_LOOK_S = 0.25
 
 
 def feed_all(
-    blocks: Iterable[Any], feed: Callable[[Any], None], save: Callable[[], None], settings: Settings
+    blocks: Iterable[Any], feed: Callable[[Any], None], tend: Callable[[], None], settings: Settings
 ) -> None:
-    """Call `feed` on each block and, while waiting for one, `save` at each checkpoint interval."""
+    """Call `feed` on each block and, while waiting for one, `tend` several times a second."""
     busy, done = threading.Lock(), threading.Event()
     failures: list[Exception] = []
-    interval = min(max(settings.checkpoint_seconds, _SHORTEST_WAIT_S), threading.TIMEOUT_MAX)
 
-    def keep_saving() -> None:
-        while not (failures or done.wait(interval)):
+    def keep_tending() -> None:
+        while not (failures or done.wait(_LOOK_S)):
             with busy:
                 try:
-                    save()
+                    tend()
                 except Exception as error:  # Raised below, on the thread that can report it.
                     failures.append(error)
 
-    thread = threading.Thread(target=keep_saving, daemon=True)
-    if settings.state:
+    thread = threading.Thread(target=keep_tending, daemon=True)
+    if settings.state or settings.output:
         thread.start()
     try:
         for block in blocks:

@@ -12,11 +12,11 @@ from pathlib import Path
 from driftspan._types import Array
 from driftspan.io.video import Clip, Source, cut_clips, encode_image
 from driftspan.jobs import _folder
+from driftspan.jobs._events import EVENTS
 from driftspan.report.frames import event_picture
 from driftspan.report.video import EventRow, clock_time
 from driftspan.video import Event
 
-EVENTS = "events.csv"
 _FOLDERS = {"clip": "clips", "picture": "pictures"}
 
 
@@ -49,6 +49,9 @@ class EventFiles:
             clip, picture = self._paths(row["kind"], float(row["start_s"]), int(row["start_frame"]))
             row |= {"clip": row.get("clip") or clip or "", "picture": row.get("picture") or picture}
         return rows
+
+    def pictures(self, folder: Path) -> Iterable[Path]:
+        return (folder / "pictures").glob(f"{self._stem}_*.jpg")
 
     def write_picture(self, folder: Path, event: Event, image: Array) -> None:
         path = folder / self.paths(event)[1]

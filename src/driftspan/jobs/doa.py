@@ -94,8 +94,12 @@ class DoaJob(RecordingJob):
         self._follow_events(Directions(*joined))
         self._count(Directions(*joined))
 
+    @property
+    def has_results(self) -> bool:
+        return self.counts.n_rows > 0
+
     def finish(self) -> None:
-        if not self.counts.n_rows:
+        if not self.has_results:
             raise InputError(f"{self.name} has {self.position} samples, too few for one frame.")
         if self.writes_files:
             self.parts.whole(SOURCES).write_bytes(

@@ -13,7 +13,7 @@ from driftspan.io import writers
 from driftspan.io.tables import Source
 from driftspan.jobs import _event_tables
 from driftspan.jobs._condition import Condition
-from driftspan.jobs._events import Event, time_of_day
+from driftspan.jobs._events import EVENTS, Event, time_of_day
 from driftspan.jobs._job import Summary
 from driftspan.jobs._table_counts import listing
 from driftspan.jobs._training import training_rows
@@ -25,7 +25,6 @@ from driftspan.report.monitor import MonitorPlots, fill_monitor_report
 
 __all__ = ["Condition", "MonitorJob"]
 
-_EVENTS = "events.csv"
 _TOP_EVENTS = 20
 _GAP = "gap"
 _OUTDATED = (
@@ -55,7 +54,9 @@ class MonitorCounts(TableCounts):
 
 class MonitorJob(TableJob):
     command = "monitor"
-    outputs = ("scores.csv", _EVENTS, "filled.*", "cleaned.*")
+    daily = ("scores.csv", "filled.*", "cleaned.*")
+    outputs = (*daily, EVENTS)
+    has_event_table = True
 
     model: Monitor
     counts: MonitorCounts
@@ -142,8 +143,8 @@ class MonitorJob(TableJob):
         counts.alarms += int(np.count_nonzero(alarm))
         if not self.writes_files:
             return
-        if ended:
-            self.write_rows(_EVENTS, _event_tables.csv_columns(ended))
+        if ended or (self.live and not self.parts.started(EVENTS)):
+            self.write_rows(EVENTS, _event_tables.csv_columns(ended))
         filled = answers.cells["filled"]
         counts.filled += int(np.count_nonzero(np.isfinite(filled) & ~np.isfinite(rows.values)))
         counts.spikes += int(np.count_nonzero(np.abs(answers.cells["cleaned"] - filled) > 0))
@@ -166,14 +167,10 @@ class MonitorJob(TableJob):
 
     def finish(self) -> None:
         if self.writes_files:
-            self.write_rows(_EVENTS, _event_tables.csv_columns(self.counts.ongoing))
+            self.write_rows(EVENTS, _event_tables.csv_columns(self.counts.ongoing))
 
-    def join(self, name: str, pieces: list[Path], target: Path) -> None:
-        if name == _EVENTS:
-            earlier = _event_tables.without_ongoing(pieces[0])
-            target.write_bytes(earlier + b"".join(piece.read_bytes() for piece in pieces[1:]))
-        else:
-            super().join(name, pieces, target)
+    def lasting_bytes(self, result: Path) -> int | None:
+        return _event_tables.bytes_before_ongoing(result) if result.name == EVENTS else None
 
     def summarize(self) -> Summary:
         counts, model = self.counts, self.model
@@ -233,7 +230,7 @@ class MonitorJob(TableJob):
             )
             for event in result.events
         ]
-        if self.announcer:
+        if self.lists_events:
             pairs = zip(result.events, events, strict=True)
             self.tell([self._as_told(event, record) for event, (_, record) in pairs])
         rows = {

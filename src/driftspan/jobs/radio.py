@@ -37,7 +37,7 @@ class RadioJob(RecordingJob):
 
     def __init__(self, recording: Recording, request: Request) -> None:
         super().__init__(recording, request, RadioTracker)
-        self._n_kept = 0
+        self._n_kept: int | None = None
 
     def begin_results(self) -> None:
         self.counts, self.plots = RadioCounts(), RadioPlots()
@@ -57,10 +57,14 @@ class RadioJob(RecordingJob):
             self.plots.add(ended)
             self._write(ended)
         if self.lists_events:
-            self._tell([*ended, *self.model.ongoing()])
+            self.tell(self._as_told([*ended, *self.model.ongoing()]))
+
+    @property
+    def has_results(self) -> bool:
+        return self.position >= self.model.least_samples
 
     def finish(self) -> None:
-        if self.position < self.model.least_samples:
+        if not self.has_results:
             raise InputError(
                 f"{self.name} has {self.position:,} samples, and finding its channels takes "
                 f"{self.model.least_samples:,}. If it holds a single channel, give --snapshots."
@@ -68,14 +72,15 @@ class RadioJob(RecordingJob):
         self._n_kept, self.counts.n_published = self.counts.n_published, self.counts.n_ended
         self._write(pending := self.model.pending())
         if self.lists_events:
-            self._tell(pending)
+            self.tell(self._as_told(pending))
         super().finish()
 
-    def join(self, name: str, pieces: list[Path], target: Path) -> None:
-        earlier, new = pieces
-        with earlier.open("rb") as rows, target.open("wb") as whole:
-            whole.writelines(islice(rows, 1 + self._n_kept))
-            whole.write(new.read_bytes())
+    def lasting_bytes(self, result: Path) -> int | None:
+        if result.name != SOURCES:
+            return None
+        n_rows = self.counts.n_published if self._n_kept is None else self._n_kept
+        with result.open("rb") as rows:
+            return sum(map(len, islice(rows, 1 + n_rows)))
 
     def summarize(self) -> Summary:
         summary, model = super().summarize(), self.model
@@ -99,7 +104,7 @@ class RadioJob(RecordingJob):
         plots.add(self.model.pending())
         fill_radio_report(page, summary, plots, self.model._is_signed)
 
-    def _tell(self, transmissions: list[Source]) -> None:
+    def _as_told(self, transmissions: list[Source]) -> list[Event]:
         rate, events = self.request.sample_rate_hz, []
         entries = source_entries(self.source_table(transmissions))
         for each, entry in zip(transmissions, entries, strict=True):
@@ -110,7 +115,7 @@ class RadioJob(RecordingJob):
             del entry["source"], entry["ongoing"]
             identity, fields = self.event_id(_KIND, each.id), {_KIND: each.id} | entry
             events.append(Event(identity, _KIND, text, each.is_open, fields, start, end))
-        self.tell(events)
+        return events
 
     def _write(self, transmissions: list[Source]) -> None:
         numbers = np.array([each.id for each in transmissions], np.int64)

@@ -12,8 +12,8 @@ from driftspan.errors import StateError
 from driftspan.io import writers
 from driftspan.io.distances import read_distances
 from driftspan.io.tables import Source
-from driftspan.jobs._event_tables import without_ongoing
-from driftspan.jobs._events import Event
+from driftspan.jobs._event_tables import bytes_before_ongoing
+from driftspan.jobs._events import EVENTS, Event
 from driftspan.jobs._job import Summary
 from driftspan.jobs._spells import Spell, follow_spells, spell_columns
 from driftspan.jobs._table_counts import listing
@@ -68,7 +68,8 @@ class SpectrumCounts(TableCounts):
 class SpectrumJob(TableJob):
     command = "spectrum"
     row_file = "decisions.csv"
-    outputs = ("decisions.csv", "receivers.csv", _SPELLS)
+    daily = (row_file,)
+    outputs = (row_file, "receivers.csv", _SPELLS)
 
     counts: SpectrumCounts
     plots: SpectrumPlots
@@ -76,6 +77,7 @@ class SpectrumJob(TableJob):
     def __init__(self, source: Source, fusion: Fusion) -> None:
         super().__init__(source)
         self._fusion = fusion
+        self.outputs = (*self.outputs, *[EVENTS] * self.live)  # type: ignore[misc, assignment]
         self.inputs += [fusion.distances] if fusion.distances else []
 
     def create(self) -> FusionCenter:
@@ -145,11 +147,8 @@ class SpectrumJob(TableJob):
             spells += [counts.open_spell] if counts.open_spell else []
             self.plots.add(stretch.places, stretch.values, rows, self.model.floor_db_, spells)
 
-    def join(self, name: str, pieces: list[Path], target: Path) -> None:
-        if name == _SPELLS:
-            target.write_bytes(without_ongoing(pieces[0]) + pieces[1].read_bytes())
-        else:
-            super().join(name, pieces, target)
+    def lasting_bytes(self, result: Path) -> int | None:
+        return bytes_before_ongoing(result) if result.name == _SPELLS else None
 
     def finish(self) -> None:
         if self.writes_files:

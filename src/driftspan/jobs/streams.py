@@ -141,8 +141,7 @@ def claim_folders(
     Yields the settings with absolute paths, and a check that a stream's own harm no input.
     """
     output, state = settings.output, settings.state
-    if output is None and not (sample_job.live or settings.announces):
-        raise InputError("Name a folder for the results with -o DIR.")
+    settings.check(sample_job)
     if state and state.exists() and not state.is_dir():
         raise StateError(f"{state} is a file; with many streams, --state names a folder.")
     settings = replace(

@@ -5,10 +5,12 @@ A subclass names its `outputs` and supplies `create`, `begin_results`, `learn`, 
 and, through `cli._execute.execute_tables`, many streams. `jobs/track.py` is the example.
 """
 
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -222,6 +224,18 @@ class TableJob(Job[Block]):
     def flush(self) -> None:
         if self._held:
             self._deliver(*self._in_hindsight())
+
+    def days(self, block: Block) -> list[tuple[int, date]]:
+        if block.times is None or not self.layout.has_dates:
+            return []
+        clock = self.source.description.clock
+        offset_s = time.localtime().tm_gmtoff if clock and clock.is_zoned else 0
+        days = (block.times + np.timedelta64(offset_s, "s")).astype("datetime64[D]")
+        days = np.fmax.accumulate(days)
+        starts = np.flatnonzero(
+            ~np.isnat(days) & (days != np.append(np.datetime64("NaT"), days[:-1]))
+        )
+        return [(int(start) * (k > 0), days[start].item()) for k, start in enumerate(starts)]
 
     def join(self, name: str, pieces: list[Path], target: Path) -> None:
         if not name.endswith((".npy", ".parquet", ".xlsx")):

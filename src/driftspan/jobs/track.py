@@ -56,7 +56,8 @@ class TrackCounts(TableCounts):
 
 class TrackJob(TableJob):
     command = "track"
-    outputs = ("scores.csv", "low_rank.*", "sparse.*", "components.npy")
+    daily = ("scores.csv", "low_rank.*", "sparse.*")
+    outputs = (*daily, "components.npy")
     option_for: ClassVar[dict[str, str]] = {"RobustTracker": "--method robust"}
 
     counts: TrackCounts

@@ -1,8 +1,9 @@
 """The video job: masks, an overlay, boxes, events and clips from one source."""
 
 import copy
+import csv
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,11 +16,13 @@ import polars as pl
 
 from driftspan._types import Array
 from driftspan.errors import InputError, StateError, check_number
+from driftspan.io.live_parts import tail_of
 from driftspan.io.video import Frame, Source, Stretch, VideoWriter, encode_image, join_videos
 from driftspan.io.writers import json_lines
 from driftspan.jobs import _events
+from driftspan.jobs._events import EVENTS
 from driftspan.jobs._job import Job, Summary, print_lines
-from driftspan.jobs._video_events import EVENTS, EventFiles, read_events
+from driftspan.jobs._video_events import EventFiles, read_events
 from driftspan.report import Page
 from driftspan.report.frames import overlay
 from driftspan.report.video import VideoPlots, clock_time, fill_video_report
@@ -102,6 +105,9 @@ class VideoJob(Job[list[Frame]]):
 
     command = "video"
     outputs = (MASKS, OVERLAY, BACKGROUND, EVENTS, BOXES)
+    daily = (MASKS, OVERLAY, BOXES)
+    unrepeatable = (EVENTS, BOXES)
+    has_event_table = True
     unit = "frames"
     keeps_partial_results = True
     model: BackgroundSubtractor
@@ -208,21 +214,27 @@ class VideoJob(Job[list[Frame]]):
         counts.last_frame, counts.last_s = frame.number, frame.time_s
         counts.frames_with_motion += sum(int(row[1] > 0) for row in activity)
         self.plots.add(self.position, np.array(activity))
-        if len(self._boxes) > _BOXES_HELD:
-            self._write_boxes()
+        if self.live or len(self._boxes) > _BOXES_HELD:
+            self._write_tables()
         if lines:
             print_lines(json_lines(pl.DataFrame(lines, _LINE, orient="row").to_dict()))
 
     def flush(self) -> None:
+        if not self.live:
+            self.close_containers()
+        self._write_tables()
+        if self.writes_files:
+            self._files.save_picture(self.parts.output)
+        self.counts.troubles = dict(self._earlier_troubles + self.source.counts.copy())
+
+    def close_containers(self) -> None:
         writers, self._writers = self._writers, {}
         with ExitStack() as stack:
             for writer in writers.values():
                 stack.callback(writer.close)
-        self._write_boxes()
-        if self.writes_files:
-            self._append(EVENTS, [])
-            self._files.save_picture(self.parts.output)
-        self.counts.troubles = dict(self._earlier_troubles + self.source.counts.copy())
+
+    def attachments(self) -> Iterable[Path]:
+        return self._files.pictures(self.parts.output)
 
     def finish(self) -> None:
         self._latest_s = self.counts.last_s
@@ -281,6 +293,7 @@ class VideoJob(Job[list[Frame]]):
             counts.height, counts.width = frame.image.shape[:2]
             counts.first_s = frame.time_s
         elif self.live:
+            self._catch_up()
             self._start = counts.last_frame + 1, counts.last_s + 1 / self.source.frame_rate
             self._earlier_troubles = Counter(counts.troubles)
         return self._start
@@ -292,7 +305,7 @@ class VideoJob(Job[list[Frame]]):
         event = finder.ongoing
         is_over = before and not (event and event.start_frame == before.start_frame)
         self._end_events(before if is_over else None, ended)
-        if self.announcer and event and finder.is_confirmed:
+        if self.lists_events and event and finder.is_confirmed:
             self.tell([self._as_told(event, is_ongoing=True)])
         if self.writes_files:
             for change in (change for change in ended if change.kind != "motion"):
@@ -304,7 +317,7 @@ class VideoJob(Job[list[Frame]]):
         """Record `events`. `motion` has just ended, and is among them unless it was too short."""
         for event in events:
             self.counts.events[event.kind] += 1
-        if self.announcer:
+        if self.lists_events:
             self.tell([self._as_told(event, is_ongoing=False) for event in events])
         if self.writes_files and motion:
             self._files.end_motion(self.parts.output, motion, is_event=motion in events)
@@ -312,14 +325,14 @@ class VideoJob(Job[list[Frame]]):
             self._append(EVENTS, [(*e, self.name, *self._files.paths(e)) for e in events])
 
     def _as_told(self, event: Event, *, is_ongoing: bool) -> _events.Event:
+        has_picture = self.writes_files and not is_ongoing
         text = _SENTENCES[event.kind].format(**event._asdict())
         return _events.Event(
             self.event_id(event.kind, event.start_frame, round(event.start_s, 3)),
             event.kind,
             text if self.live else f"At {clock_time(event.start_s)}: {text}",
             is_ongoing,
-            event._asdict()
-            | ({"picture": self._files.paths(event)[1]} if self.writes_files else {}),
+            event._asdict() | ({"picture": self._files.paths(event)[1]} if has_picture else {}),
             self._time_of_day(event.start_s),
             self._time_of_day(event.end_s),
         )
@@ -328,6 +341,23 @@ class VideoJob(Job[list[Frame]]):
         """Seconds since 1970, for a frame's time."""
         return self.ago(self._latest_s - time_s)
 
+    def _catch_up(self) -> None:
+        """After a crash the tables reach past the checkpoint, and the counts go on from them."""
+        if not (self.writes_files and self.parts.started(EVENTS)):
+            return
+        counts, events = self.counts, read_events(self.parts.output)
+        ends = [(int(row["end_frame"]), float(row["end_s"])) for row in events[-100:]]
+        if self.parts.started(BOXES):
+            lines = tail_of(self.parts.output / BOXES)[1].decode().splitlines()[1:]
+            for box in csv.DictReader(lines, _COLUMNS[BOXES]):
+                ends.append((int(box["frame"]), float(box["time_s"])))
+                counts.identities.n_objects = max(counts.identities.n_objects, int(box["id"] or 0))
+        counts.last_frame, counts.last_s = max([*ends, (counts.last_frame, counts.last_s)])
+        counts.events = {kind: sum(row["kind"] == kind for row in events) for kind in KINDS}
+        motions = (int(row["start_frame"]) for row in events if row["kind"] == "motion")
+        if (ongoing := counts.finder.ongoing) and ongoing.start_frame in motions:
+            counts.finder.finish()
+
     def _follow_objects(self, frame: Frame, boxes: Array) -> None:
         if len(boxes):
             centres, areas = self.model.centres_, self.model.areas_
@@ -335,9 +365,10 @@ class VideoJob(Job[list[Frame]]):
             rows = zip(boxes.tolist(), ids, centres.tolist(), areas.tolist(), strict=True)
             self._boxes += [(frame.number, frame.time_s, *b, i, *c, a) for b, i, c, a in rows]
 
-    def _write_boxes(self) -> None:
+    def _write_tables(self) -> None:
         rows, self._boxes = self._boxes, []
         self._append(BOXES, rows)
+        self._append(EVENTS, [])
 
     def _write_videos(self, frame: Frame, mask: Array, boxes: Array) -> None:
         counts = self.counts
@@ -352,7 +383,7 @@ class VideoJob(Job[list[Frame]]):
     def _writer(self, name: str) -> VideoWriter:
         if name not in self._writers:
             rate = self.source.frame_rate / self.source.options.every
-            self._writers[name] = VideoWriter(self.parts.new(name), rate)
+            self._writers[name] = VideoWriter(self.parts.new(name), rate, is_live=self.live)
         return self._writers[name]
 
     def _append(self, name: str, rows: Sequence[Sequence[object]]) -> None:

@@ -11,11 +11,12 @@ from driftspan.errors import InputError
 from driftspan.io.video import Recordings, Source, SourceOptions, open_source
 from driftspan.io.writers import csv_bytes
 from driftspan.jobs import _folder
+from driftspan.jobs._events import EVENTS
 from driftspan.jobs._job import Settings, Summary
 from driftspan.jobs._runner import Progress
 from driftspan.jobs._signals import Signals
 from driftspan.jobs._stream_index import STREAM_LIST, Outcome, file_name, write_stream_list
-from driftspan.jobs._video_events import EVENTS, read_events
+from driftspan.jobs._video_events import read_events
 from driftspan.jobs.streams import Spread, claim_folders, one_by_one, run_all, stream_names
 from driftspan.jobs.video import EVENT_COLUMNS, KINDS, VideoJob, headline
 from driftspan.report import Keyed, Link, Page

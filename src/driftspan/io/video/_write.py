@@ -22,11 +22,18 @@ _IMAGE_FORMATS: dict[str, dict[str, Any]] = {
     ".png": {"format": "PNG", "compress_level": 1},
     ".jpg": {"format": "JPEG", "quality": 90},
 }
+_LIVE_MP4 = {"movflags": "+empty_moov+default_base_moof+frag_keyframe", "frag_duration": "1000000"}
+_LIVE_MATROSKA = {"cluster_time_limit": "1000"}
 
 
-def create_container(path: Path, kind: str) -> OutputContainer:
-    """Open for writing. An MP4 gets its index in front, where a browser looks first."""
+def create_container(path: Path, kind: str, *, is_live: bool = False) -> OutputContainer:
+    """Open for writing. An MP4 gets its index in front, where a browser looks first.
+
+    A live file is written a second at a time, and plays as far as it has got.
+    """
     options = {"movflags": "+faststart"} if kind == "mp4" else {}
+    if is_live:
+        options = {"flush_packets": "1"} | (_LIVE_MP4 if kind == "mp4" else _LIVE_MATROSKA)
     return av.open(f"file:{path}", "w", format=kind, options=options)
 
 
@@ -51,8 +58,11 @@ class Stretch:
 class VideoWriter:
     """One Matroska or MP4 file: grey images go in losslessly as FFV1, and BGR images as H.264."""
 
-    def __init__(self, path: Path, frame_rate: float, kind: str = "matroska") -> None:
-        self._container = create_container(path, kind)
+    def __init__(
+        self, path: Path, frame_rate: float, kind: str = "matroska", *, is_live: bool = False
+    ) -> None:
+        kind = "mp4" if is_live and path.suffix == ".mp4" else kind
+        self._container = create_container(path, kind, is_live=is_live)
         self._rate = Fraction(frame_rate).limit_denominator(1001) or _MILLISECOND
         self._stream: av.VideoStream | None = None
         self._converter = VideoReformatter()
