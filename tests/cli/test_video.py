@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import wave
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 
 import driftspan as ds
+from driftspan.errors import InputError
 from driftspan.io.video import SourceOptions, open_source
 from driftspan.video import BackgroundSubtractor
 from tests.reports import Report
@@ -200,15 +201,15 @@ def test_a_pipe_gives_one_line_a_frame(cli, is_raw):
 def test_a_stalled_stream_reconnects_with_its_model_and_shows_no_password(cli):
     frames = visit(40, range(20, 30))
     with camera((encoded(frames[:20]), "stall"), (encoded(frames[20:]), "close")) as url:
-        outcome = cli(
-            "video", url, "-o", "out", "--state", "s", "--timeout-s", 0.5, "--reconnects", 1
-        )
+        patience = "--timeout-s", 0.5, "--reconnects", 1
+        outcome = cli("video", url, "-o", "out", "--state", "s", *patience, status=2)
     masks, times = read_clip("out/masks.mkv")
     assert np.array_equal(masks, masks_of(BackgroundSubtractor(), frames))
     assert masks[20].any()
     assert times[20] - times[19] > 0.2
     assert (ds.load("s").n_frames_seen_, summary()["reconnections"]) == (40, 1)
     assert "timed out" in outcome.stderr
+    assert "was lost" in outcome.stderr
     written = b"".join(path.read_bytes() for path in Path().rglob("*") if path.is_file())
     assert b"hunter2" not in written + (outcome.stdout + outcome.stderr).encode()
 
@@ -260,9 +261,10 @@ def test_a_url_is_named_by_its_host_alone(url, shown):
 def test_a_slow_reader_of_a_stream_loses_old_frames_and_they_are_counted():
     with camera((encoded(visit(200), times_ms=range(200)), "close")) as url:
         source, numbers = open_source(url, SourceOptions(reconnects=0)), []
-        for block in source.read():
-            numbers += [frame.number for frame in block]
-            time.sleep(0.4)
+        with suppress(InputError):
+            for block in source.read():
+                numbers += [frame.number for frame in block]
+                time.sleep(0.4)
     assert numbers[-1] == 199
     assert source.counts["dropped_frames"] == 200 - len(numbers) > 0
 

@@ -98,8 +98,9 @@ def command(
         float, Option(metavar="SECONDS", help="Connect again if a URL is silent this long.")
     ] = 10.0,
     reconnects: Annotated[
-        int, Option(metavar="N", help="Give up after N failed connections in a row.")
-    ] = 5,
+        int | None,
+        Option(metavar="N", help="Give up after N failed connections in a row. Default: never."),
+    ] = None,
     threads: Annotated[
         int | None, Option(min=1, metavar="N", help="Most threads for the model. Default: 4.")
     ] = None,

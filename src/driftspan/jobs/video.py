@@ -32,6 +32,7 @@ MASKS, OVERLAY, BACKGROUND = "masks.mkv", "overlay.mp4", "background.png"
 BOXES = "boxes.csv"
 _BOX = ("x", "y", "width", "height")
 EVENT_COLUMNS = (*Event._fields, "file", "clip", "picture")
+_TIMES_OF_DAY = ("start_time", "end_time")
 _COLUMNS: dict[str, tuple[str, ...]] = {
     EVENTS: EVENT_COLUMNS,
     BOXES: ("frame", "time_s", *_BOX, "id", "centre_x", "centre_y", "area_px"),
@@ -52,10 +53,15 @@ _SENTENCES = {
     "scene_change": "The whole scene changed; the camera may have been moved or covered.",
 }
 _BOXES_HELD = 5000
+# A camera that misses this many frames, and seconds, was away.
+_OUTAGE_FRAMES, _OUTAGE_S = 5, 2.0
+# How far back a playlist may reach. Earlier times mean that the machine's clock was set.
+_REPLAY_S = 60.0
 _TROUBLES = {
     "damaged_packets": "Damaged packets skipped: {:,}.",
     "missing_seconds": "The file ends about {:,} s before its stated length; it may be cut off.",
     "dropped_frames": "Frames dropped to keep up with the stream: {:,}.",
+    "resized_frames": "Frames of another size, which were scaled to the model's: {:,}.",
     "reconnections": "Reconnections: {:,}.",
     "connection_lost": "The stream ended or was lost, and did not come back.",
 }
@@ -89,6 +95,8 @@ class VideoCounts:
     width: int = 0
     first_s: float = 0.0
     last_s: float = 0.0
+    epoch_s: float | None = None
+    """For a camera: when its time 0 was, in seconds since 1970."""
     last_frame: int = -1
     written_ms: int = -1
     frames_with_motion: int = 0
@@ -137,7 +145,7 @@ class VideoJob(Job[list[Frame]]):
         self.notes: list[str] = []
         self._start: tuple[int, float] | None = None
         self._earlier_troubles: Counter[str] = Counter()
-        self._source_time_s = self._latest_s = 0.0
+        self._source_time_s = self._latest_s = self._last_step_s = 0.0
 
     def create(self) -> BackgroundSubtractor:
         # A subtractor trains the tracker that it is given, and other streams have the same one.
@@ -156,6 +164,8 @@ class VideoJob(Job[list[Frame]]):
             raise StateError("its model watches another part of the picture.")
         model.n_threads = asked.n_threads
         self.source.keeps_depth = model.frame_dtype_ != np.uint8
+        if self.live and model.frame_dtype_ is not None:
+            self.source.usual_size = model.background_.shape[:2]
 
     def rehearse(self) -> None:
         with closing(self.read()) as blocks:
@@ -169,8 +179,12 @@ class VideoJob(Job[list[Frame]]):
         self.plots, self._start, self._boxes = VideoPlots(), None, []
 
     def read(self) -> Generator[list[Frame], None, None]:
+        known_until = self.memory.get("taken_at", 0.0)
         with closing(self.source.read()) as blocks:
             for block in blocks:
+                # A playlist begins some seconds back, where the last run may have been already.
+                while block and 0 <= known_until - (block[0].taken_at or np.inf) < _REPLAY_S:
+                    del block[0]
                 # A frame of another size is refused, and so must begin a block of its own.
                 for _, alike in groupby(block, key=lambda frame: frame.image.shape):
                     yield list(alike)
@@ -193,10 +207,12 @@ class VideoJob(Job[list[Frame]]):
         self._latest_s = first_s + block[-1].time_s
         if not self.position:
             self.mark_origin(block[0].image[::8, ::8])
-        for image, number, time_s in block:
+        for image, number, time_s, taken_at in block:
             frame = Frame(image, first_number + number, first_s + time_s)
+            was_away = taken_at is not None and self._follow_clock(frame.time_s, taken_at)
             try:
-                mask = self.model.apply(image, time_s=frame.time_s)
+                # Whatever is in view after an outage has not stood there all that time.
+                mask = self.model.apply(image, time_s=None if was_away else frame.time_s)
             except InputError as error:
                 raise InputError(f"{self.name}, frame {number:,}: {error}") from None
             found = self.model.boxes_
@@ -217,7 +233,10 @@ class VideoJob(Job[list[Frame]]):
         if self.live or len(self._boxes) > _BOXES_HELD:
             self._write_tables()
         if lines:
-            print_lines(json_lines(pl.DataFrame(lines, _LINE, orient="row").to_dict()))
+            columns = pl.DataFrame(lines, _LINE, orient="row").to_dict()
+            if counts.epoch_s is not None:
+                columns["time"] = pl.Series([_events.time_of_day(f.taken_at) for f in block])
+            print_lines(json_lines(columns))
 
     def flush(self) -> None:
         if not self.live:
@@ -294,9 +313,25 @@ class VideoJob(Job[list[Frame]]):
             counts.first_s = frame.time_s
         elif self.live:
             self._catch_up()
-            self._start = counts.last_frame + 1, counts.last_s + 1 / self.source.frame_rate
+            next_s = counts.last_s + 1 / self.source.frame_rate
+            if frame.taken_at is not None and counts.epoch_s is not None:
+                next_s = max(next_s, frame.taken_at - counts.epoch_s)
+            self._start = counts.last_frame + 1 - frame.number, next_s - frame.time_s
             self._earlier_troubles = Counter(counts.troubles)
         return self._start
+
+    def _follow_clock(self, time_s: float, taken_at: float) -> bool:
+        """Note a camera's time of day, and return whether it was away, which ends any motion."""
+        counts, finder = self.counts, self.counts.finder
+        step_s, counts.last_s = time_s - counts.last_s, time_s
+        usual_s = self.source.options.every / self.source.frame_rate
+        was_away = step_s > max(_OUTAGE_S, _OUTAGE_FRAMES * max(usual_s, self._last_step_s))
+        self._last_step_s, self.memory["taken_at"] = step_s, taken_at
+        if was_away and step_s > finder.gap_s:
+            self._end_events(finder.ongoing, finder.finish())
+        if finder.ongoing is None or counts.epoch_s is None:
+            counts.epoch_s = taken_at - time_s
+        return was_away
 
     def _follow_events(self, frame: Frame, mask: Array) -> None:
         finder = self.counts.finder
@@ -322,7 +357,11 @@ class VideoJob(Job[list[Frame]]):
         if self.writes_files and motion:
             self._files.end_motion(self.parts.output, motion, is_event=motion in events)
         if self.writes_files and events:
-            self._append(EVENTS, [(*e, self.name, *self._files.paths(e)) for e in events])
+            self._append(EVENTS, list(map(self._as_row, events)))
+
+    def _as_row(self, event: Event) -> tuple[object, ...]:
+        times = (_events.time_of_day(self._time_of_day(t)) for t in (event.start_s, event.end_s))
+        return *event, self.name, *self._files.paths(event), *times
 
     def _as_told(self, event: Event, *, is_ongoing: bool) -> _events.Event:
         has_picture = self.writes_files and not is_ongoing
@@ -339,7 +378,8 @@ class VideoJob(Job[list[Frame]]):
 
     def _time_of_day(self, time_s: float) -> float | None:
         """Seconds since 1970, for a frame's time."""
-        return self.ago(self._latest_s - time_s)
+        epoch_s = self.counts.epoch_s
+        return self.ago(self._latest_s - time_s) if epoch_s is None else epoch_s + time_s
 
     def _catch_up(self) -> None:
         """After a crash the tables reach past the checkpoint, and the counts go on from them."""
@@ -390,10 +430,12 @@ class VideoJob(Job[list[Frame]]):
         """Add rows to a table, with times to the millisecond."""
         if not self.writes_files or (self.parts.started(name) and not rows):
             return
-        titles = _COLUMNS[name]
+        titles = _COLUMNS[name] + _TIMES_OF_DAY * (name == EVENTS)
         if self.parts.started(name):
             # A table that an earlier version began has only the first columns.
             titles = titles[: self.parts.first_line(name).count(b",") + 1]
+        elif not self.live:
+            titles = _COLUMNS[name]
         columns: dict[str, Any] = {}
         for j, title in enumerate(titles):
             digits, cells = _DECIMALS.get(title, 3), [row[j] for row in rows]

@@ -33,11 +33,15 @@ _TURNS = {
 
 
 class Frame(NamedTuple):
-    """An image, its place in the source counting from 0, and its time since the first."""
+    """An image, its place in the source counting from 0, and its time since the first.
+
+    A camera also tells when it was taken, in seconds since 1970.
+    """
 
     image: Array
     number: int
     time_s: float
+    taken_at: float | None = None
 
 
 class Picture(NamedTuple):
@@ -46,6 +50,9 @@ class Picture(NamedTuple):
     render: Callable[[], Array]
     stamp: float | None
     is_presentation_time: bool = True
+    taken_at: float | None = None
+    begins_anew: bool = False
+    """Whether it is the first of a camera's connection, whose stamps may start anywhere."""
 
 
 def open_container(file: Any, **options: Any) -> InputContainer:
@@ -102,6 +109,13 @@ def _pixels(picture: av.VideoFrame, converter: VideoReformatter, keep_depth: boo
     if keep_depth and is_deep_grey:
         return converter.reformat(picture, format="gray16le", threads=1).to_ndarray()
     return converter.reformat(picture, format="bgr24", threads=1).to_ndarray()
+
+
+def resized(image: Array, size: tuple[int, ...]) -> Array:
+    """An image of `decode`, stretched to a height and a width."""
+    frame = av.VideoFrame.from_ndarray(image, "bgr24" if image.ndim == 3 else "gray16le")
+    scaled = frame.reformat(size[1], size[0], interpolation="BICUBIC", threads=1)
+    return np.ascontiguousarray(scaled.to_ndarray())
 
 
 def read_image(path: Path, keep_depth: bool = False) -> Array:

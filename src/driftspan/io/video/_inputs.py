@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from driftspan.errors import InputError
-from driftspan.io.video._camera import CameraSource
 from driftspan.io.video._sources import (
     IMAGE_SUFFIXES,
     FileSource,
@@ -49,6 +48,8 @@ def open_source(address: str, options: SourceOptions) -> Source:
     if address == "-":
         return PipeSource("standard input", options)
     if _URL.match(address):
+        from driftspan.io.video._camera import CameraSource
+
         return CameraSource(address, options)
     path = Path(address)
     return FolderSource(path, options) if path.is_dir() else FileSource(path, options)

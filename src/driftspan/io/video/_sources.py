@@ -1,5 +1,6 @@
 """Frames and their times from a file, a folder of images or a pipe."""
 
+import logging
 import math
 import re
 import sys
@@ -25,6 +26,7 @@ from driftspan.io.video._decode import (
     decode,
     open_container,
     read_image,
+    resized,
     video_stream,
 )
 
@@ -37,6 +39,8 @@ _SKIM_STEP_S, _SKIM_PIXELS = 0.125, 200_000
 
 Pictures = Generator[Picture, None, None]
 
+_log = logging.getLogger("driftspan")
+
 
 @dataclass(frozen=True)
 class SourceOptions:
@@ -44,15 +48,15 @@ class SourceOptions:
 
     `frame_rate` replaces the timestamps, and `every` keeps one frame in so many; `skim` keeps
     five to eight a second of a large file. `raw` describes headerless frames, as "640x480" (BGR) or
-    "640x480:gray". A URL that is silent for `timeout_s` is opened again, up to `reconnects` times
-    in a row.
+    "640x480:gray". A URL that is silent for `timeout_s` is opened again: without end, or up to
+    `reconnects` times in a row.
     """
 
     frame_rate: float | None = None
     every: int = 1
     raw: str | None = None
     timeout_s: float = 10.0
-    reconnects: int = 5
+    reconnects: int | None = None
     skim: bool = False
 
 
@@ -69,7 +73,7 @@ class Source(ABC):
 
     def __init__(self, name: str, options: SourceOptions) -> None:
         check_count("--every", options.every)
-        check_count("--reconnects", options.reconnects, 0)
+        check_count("--reconnects", options.reconnects or 0, 0)
         check_number("--timeout-s", options.timeout_s, 0, math.inf)
         if options.frame_rate is not None:
             check_number("--frame-rate", options.frame_rate, 0, math.inf)
@@ -79,6 +83,8 @@ class Source(ABC):
         self.counts: Counter[str] = Counter()
         self.duration_s: float | None = None
         self.files: list[Path] = []
+        self.usual_size: tuple[int, ...] | None = None
+        """The height and width that a camera's frames are to have, if not those of its first."""
         self.first_stamp: float | None = None
         """The timestamp of time 0, for as long as times are the container's own, shifted."""
         self._may_be_spliced = False
@@ -86,7 +92,6 @@ class Source(ABC):
         # For a source that does not wait: when its time 0 was, by `time.monotonic`.
         self._origin = math.inf
         self._time_s = 0.0
-        self._gap_s: float | None = None
 
     def read(self) -> Generator[list[Frame], None, None]:
         """Yield blocks of frames from the start, decoding ahead on another thread."""
@@ -99,8 +104,8 @@ class Source(ABC):
         with closing(self._pictures()) as pictures:
             for number, picture in enumerate(pictures):
                 stamp = None if self.options.frame_rate else picture.stamp
-                step = max(1 / self.frame_rate, self._gap_s or 0)
-                next_s = self._time_s + step if number else 0.0
+                next_s = self._time_s + 1 / self.frame_rate if number else 0.0
+                offset = None if picture.begins_anew else offset
                 # Clocks start anywhere, and start again at a splice or a new connection.
                 if stamp is not None and (offset is None or self._is_new_clock(stamp + offset)):
                     offset = next_s - stamp
@@ -108,7 +113,6 @@ class Source(ABC):
                 if not picture.is_presentation_time:
                     self.first_stamp = None
                 self._time_s = next_s if stamp is None or offset is None else stamp + offset
-                self._gap_s = None
                 yield picture, self._time_s
 
     @abstractmethod
@@ -118,19 +122,33 @@ class Source(ABC):
     def _is_new_clock(self, time_s: float) -> bool:
         step = time_s - self._time_s
         is_leap = step > max(_SPLICE_S, _SPLICE_FRAMES / self.frame_rate)
-        return bool(self._gap_s) or step <= 0 or (is_leap and self._may_be_spliced)
+        return step <= 0 or (is_leap and self._may_be_spliced)
 
     def _frames(self) -> Generator[tuple[Frame, float], None, None]:
-        due_s = 0.0
+        due_s, size = 0.0, None
         with closing(self.timed_pictures()) as pictures:
             for number, (picture, time_s) in enumerate(pictures):
                 if number % self.options.every or time_s < due_s:
                     continue
                 image = picture.render()
+                if self.live:
+                    is_camera = picture.taken_at is not None
+                    size = size or (self.usual_size if is_camera else None) or image.shape[:2]
+                    image = image if image.shape[:2] == size else self._fitted(image, size)
                 is_large = image.shape[0] * image.shape[1] >= _SKIM_PIXELS
                 if self.options.skim and is_large and not self.live:
                     due_s = time_s + _SKIM_STEP_S
-                yield Frame(image, number, time_s), self._origin + time_s
+                yield Frame(image, number, time_s, picture.taken_at), self._origin + time_s
+
+    def _fitted(self, image: Array, size: tuple[int, ...]) -> Array:
+        """The model, the regions and the results all keep to one size."""
+        if not self.counts["resized_frames"]:
+            _log.warning(
+                f"{self.name} has changed to {image.shape[1]}x{image.shape[0]}. Its frames are "
+                f"scaled to {size[1]}x{size[0]}, which the model knows."
+            )
+        self.counts["resized_frames"] += 1
+        return resized(image, size)
 
     def _raw_options(self) -> tuple[str | None, dict[str, str]]:
         """The container format and its options, for `av.open`."""
