@@ -224,7 +224,7 @@ def write_h264(path: Path, frames: list[np.ndarray], n_rounds: int) -> None:
     """Encode frames once, and repeat their packets."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 30, {"preset": "veryfast", "bf": "0"})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
         pictures = (av.VideoFrame.from_ndarray(frame, "bgr24") for frame in frames)
         packets = [p for picture in pictures for p in stream.encode(picture)] + stream.encode(None)
         for index, original in enumerate(packets * n_rounds):
@@ -258,7 +258,7 @@ def command(frames: list[np.ndarray]) -> Table:
 
 DECODE = """import av, sys
 stream = (container := av.open(sys.argv[1])).streams.video[0]
-stream.thread_type = "AUTO"
+stream.cctx.thread_type = "AUTO"
 for _ in container.decode(stream): pass"""
 
 

@@ -21,7 +21,7 @@ def encode(target, frames, kind=None, first_pts=0, sound=False, pixels="yuv420p"
     with av.open(target, "w", format=kind) as container:
         options = {"bf": "3", "b_strategy": "0", "g": "50", "sc_threshold": "0", "crf": "16"}
         stream = container.add_stream("libx264", 25, options)
-        (stream.height, stream.width), stream.pix_fmt = frames[0].shape[:2], pixels
+        (stream.cctx.height, stream.cctx.width), stream.cctx.pix_fmt = frames[0].shape[:2], pixels
         audio = container.add_stream("aac", 8000, layout="mono") if sound else None
         for t, image in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(image, "bgr24")

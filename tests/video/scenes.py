@@ -51,8 +51,8 @@ def write_clip(target, frames, times_ms=None, *, codec="ffv1", kind=None, rotati
     """Encode BGR frames, by default losslessly at 25 a second."""
     with av.open(target, "w", format=kind) as container:
         stream = container.add_stream(codec, 25)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = "bgr0" if codec == "ffv1" else "yuv420p"
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+        stream.cctx.pix_fmt = "bgr0" if codec == "ffv1" else "yuv420p"
         stream.codec_context.time_base = Fraction(1, 1000)
         if rotation or mirror:
             stream.set_display_rotation(rotation, hflip=mirror)

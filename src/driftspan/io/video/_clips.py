@@ -72,7 +72,10 @@ def _copy(source: FileSource, first_stamp: float, clips: list[Clip]) -> list[Cli
         if (video.codec_context.name, video.codec_context.pix_fmt) not in _PLAYABLE_VIDEO:
             return clips
         sounds = [s for s in container.streams.audio if s.codec_context]
-        streams = [video, *[s for s in sounds if s.codec.canonical_name in _PLAYABLE_AUDIO][:1]]
+        streams = [
+            video,
+            *[s for s in sounds if s.cctx.codec.canonical_name in _PLAYABLE_AUDIO][:1],
+        ]
         waiting, copies = deque(clips), list[_Copy]()
         since_keyframe: list[Any] = []
         packet: Any

@@ -163,7 +163,7 @@ class Source(ABC):
     def _play(self, container: InputContainer) -> Iterator[Picture]:
         stream = video_stream(container, self.name)
         # Decoding several frames at once is faster, but holds the newest ones back.
-        stream.thread_type = "SLICE" if self.live else "AUTO"
+        stream.cctx.thread_type = "SLICE" if self.live else "AUTO"
         rate = stream.guessed_rate or stream.average_rate
         if rate and rate <= 1000 and not self.options.frame_rate:
             self.frame_rate = float(rate)
