@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from driftspan.state import load, save
     from driftspan.trackers import GROUSE, L1Tracker, RobustTracker, Tracker, TrackResult
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "GROUSE",

@@ -9,6 +9,7 @@ from pathlib import Path
 from driftspan import state
 
 FORMAT1 = Path(__file__).parent / "format1"
+FORMAT2 = Path(__file__).parent / "format2"
 
 
 def released(name):
