@@ -12,10 +12,10 @@ from driftspan._types import Array
 Ranked = dict[str, tuple[Array, int]]
 
 
-def streams(data: Path | None) -> tuple[Ranked, Ranked]:
-    """Rows in order of time, each set with a rank for the methods that need one. Two groups."""
+def streams(data: Path | None) -> dict[str, Ranked]:
+    """Rows in order of time, each set with a rank for the methods that need one, by group."""
     if data is None:
-        return {"simulated": (simulate(3000, 20), 4)}, {}
+        return {"first": {"simulated": (simulate(3000, 20), 4)}}
     sensors, gaps = data / "sensors", gap_sets(data, {})
     plant = np.load(sensors / "faults/tep/fault_01.npz")
     first = {
@@ -34,19 +34,23 @@ def streams(data: Path | None) -> tuple[Ranked, Ranked]:
 
     rigs = [pd.read_csv(path, sep=";") for path in sorted(sensors.glob("skab/other/*.csv"))[:3]]
     second["SKAB"] = pd.concat(rigs).iloc[:, 1:9].to_numpy(), 3
-    return first, second
+    arrays = {
+        path.stem.replace("_", " "): np.load(path) for path in sorted(data.glob("unseen/*.npy"))
+    }
+    unseen = {name: (X, min(5, X.shape[1] // 3)) for name, X in arrays.items()}
+    return {"first": first, "second": second} | ({"unseen": unseen} if unseen else {})
 
 
-def tables(data: Path | None) -> tuple[Ranked, Ranked]:
+def tables(data: Path | None) -> dict[str, Ranked]:
     """The same, with scikit-learn's small tables in the first group."""
-    first, second = streams(data)
+    groups = streams(data)
     bundled = {
         "digits": (datasets.load_digits().data, 10),
         "wine": (datasets.load_wine().data, 3),
         "cancer": (datasets.load_breast_cancer().data, 5),
         "diabetes": (datasets.load_diabetes(scaled=False).data, 4),
     }
-    return first | bundled, second
+    return groups | {"first": groups["first"] | bundled}
 
 
 def _coarse_video(path: Path, cell_px: int) -> Array:

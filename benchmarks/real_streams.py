@@ -31,14 +31,14 @@ def run(data: Path | None) -> Iterator[Table]:
         "noise of 3 deviations. IncrementalPCA gets a rank, and fills by its conditional mean.",
         ["stream", *methods],
     )
-    for title, group in zip(("first group", "second group"), streams(data), strict=True):
+    for title, group in streams(data).items():
         errors = np.array(
             [[_errors(m, *each) for m in methods.values()] for each in group.values()]
         )
         for name, row in zip(group, errors, strict=True):
             table.add(name, *map(_pair, row))
         if len(group) > 1:
-            table.add(f"**{title}, geometric mean**", *map(_pair, gmean(errors, axis=0)))
+            table.add(f"**{title} group, geometric mean**", *map(_pair, gmean(errors, axis=0)))
     yield table
 
 

@@ -27,11 +27,10 @@ TROUBLES = {
     "missing": {"missing": 0.2},
     "all": {"cells": 0.05, "rows": 0.05, "cluster": 0.05, "missing": 0.2},
 }
-GROUPS = "first", "second"
 
 
 def run(data: Path | None) -> Iterator[Table]:
-    groups = {name: group for name, group in zip(GROUPS, tables(data), strict=True) if group}
+    groups = tables(data)
     with warnings.catch_warnings(action="ignore"):
         yield _subspaces(groups)
         yield _gaps(groups)
