@@ -15,6 +15,7 @@ from driftspan.jobs._wording import compose
 # that has gathered meanwhile.
 _BURST, _PERIOD_S, _GAP_S = 20, 15.0, 0.25
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 30.0
+_ANSWER_S = 30.0  # With Apprise's 4 s, a slow receiver would get the same message for ever.
 _MOST_MERGED = 2000
 _LEAST_ROOM = 60  # For a status, an id and a few words.
 _LAST_CHANCE_S = 5.0  # At the end, the wait for a receiver that takes nothing.
@@ -36,6 +37,8 @@ class Receiver:
                 "json://HOST/PATH or jsons://HOST/PATH."
             )
         service = self._client[0]
+        if "rto=" not in url:
+            service.socket_read_timeout = max(service.socket_read_timeout, _ANSWER_S)
         services[kind := str(service.service_name)] += 1
         self.name = kind if services[kind] == 1 else f"{kind} {services[kind]}"
         # Escaping for HTML or Markdown lengthens the text.
@@ -127,7 +130,10 @@ class _Sender(threading.Thread):
         name = self._receiver.name
         if not (count := self._receiver.send([message for _, message in unsent])):
             if not self._n_failures:
-                _log.warning(f"Could not notify {name}. Trying again until it works.")
+                _log.warning(
+                    f"Could not notify {name}; trying again until it works. To see why, run: "
+                    "apprise -vv -b test URL"
+                )
             self._n_failures += 1
             return min(_FIRST_RETRY_S * 1.5 ** min(self._n_failures - 1, 20), _LONGEST_RETRY_S)
         self._outbox.mark_sent(name, unsent[count - 1][0])

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,7 +16,7 @@ from driftspan.jobs._events import OFFLINE, ONLINE, Event, in_words
 from driftspan.jobs._job import Job
 from driftspan.jobs._outbox import Message
 
-_Item = TypeVar("_Item")
+_Item = TypeVar("_Item", bound=Sized)
 
 # A stream is silent after this many of its usual pauses, but networks hiccup for some seconds.
 _USUAL_PAUSES, _LEAST_PATIENCE_S = 5, 10.0
@@ -108,7 +108,10 @@ class SilenceWatch:
                 item = next(iterator, None)
             if item is None:
                 return
-            self.heard(self._source.job, getattr(item, "times", None))
+            if len(item):
+                self.heard(self._source.job, getattr(item, "times", None))
+            else:  # Of a replay, which is no silence, and no return from one either.
+                self._source.heard_s = self._waited_s
             yield item
             if self._waited_s - self._checked_s >= _LOOK_S:
                 self._check_devices()

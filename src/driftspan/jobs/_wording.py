@@ -9,6 +9,7 @@ from driftspan.jobs._events import in_words
 from driftspan.jobs._outbox import Message
 
 _MOST_IN_FULL = 10
+_LEAST_SHARE = 9  # The characters that a message takes: half an id and a comma.
 _LONGEST_NAME = 60
 # In a chat, these would call people: a column named "@everyone" or "<!channel>".
 _MENTION = re.compile(r"(?<![^\W_])@(?=\w)|<(?=[!@#])")
@@ -20,7 +21,7 @@ def compose(messages: Sequence[Message], room: int) -> tuple[str, str, int]:
 
     The first few events are told in full, and the others by status, kind and id.
     """
-    count, n_in_full = len(messages), _MOST_IN_FULL
+    count, n_in_full = min(len(messages), room // _LEAST_SHARE), _MOST_IN_FULL
     while True:
         by_event: dict[str, list[Message]] = defaultdict(list)
         for message in messages[:count]:
