@@ -71,7 +71,7 @@ def test_a_fault_in_a_followed_log_is_told_while_it_lasts(cli, inbox):
             inbox, lambda a, b: append(TABLE[a:b].to_csv(index=False, header=False))
         )
     title, body = (inbox.received[0][1][key] for key in ("title", "message"))
-    assert title == "log.csv: deviation opened"
+    assert title == "log.csv: deviation"
     assert "Out of line: flow (seen" in body
     assert "Since 2024-01-01 05:00:00" in body
 
@@ -97,7 +97,7 @@ def test_a_fault_that_comes_over_mqtt_is_told_while_it_lasts(cli, inbox, tmp_pat
         command = *DRIFTSPAN, *WATCH, *options, "--notify", f"mqtt://127.0.0.1:{port}/alerts?qos=1"
         stack.enter_context(running(*command, stdin=readings, stdout=subprocess.DEVNULL))
         check_prompt_alerts(inbox, publish)
-        assert alerts.readline().strip() == b"standard input: deviation opened"
+        assert alerts.readline().strip() == b"standard input: deviation"
 
 
 def test_kills_rotation_and_a_dead_receiver_lose_and_double_nothing(cli, inbox):

@@ -125,7 +125,8 @@ class SilenceWatch:
                 now = time.time()
                 text = f"Back after {in_words(now - silence.start_time)}."
                 back = Event(job.event_id(ONLINE, silence.id), ONLINE, text, False, {}, now, now)
-                self._tell(job, [silence._replace(ongoing=False, end_time=now), back])
+                over = silence._replace(text=f"No {job.unit} came.", ongoing=False, end_time=now)
+                self._tell(job, [over, back])
                 pulse.silence, pulse.told_gap = None, silence.id
                 if pulse is self._source:
                     self._returned_s = self._waited_s

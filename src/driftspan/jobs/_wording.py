@@ -11,6 +11,7 @@ from driftspan.jobs._outbox import Message
 _MOST_IN_FULL = 10
 _LEAST_SHARE = 9  # The characters that a message takes: half an id and a comma.
 _LONGEST_NAME = 60
+_NEWS = {"updated": " goes on", "closed": " is over"}
 # In a chat, these would call people: a column named "@everyone" or "<!channel>".
 _MENTION = re.compile(r"(?<![^\W_])@(?=\w)|<(?=[!@#])")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -58,15 +59,14 @@ def _title(stories: list[list[Message]]) -> str:
     sources = set(map(_source, stories))
     where = sources.pop() if len(sources) == 1 else f"{len(sources):,} streams"
     if len(stories) == 1:
-        return f"{where}: {_kind(stories[0])} {_status(stories[0])}"
+        return f"{where}: {_kind(stories[0])}{_NEWS.get(_status(stories[0]), '')}"
     kinds = Counter(map(_kind, stories)).most_common()
     return f"{where}: {len(stories):,} events ({', '.join(f'{n:,} {kind}' for kind, n in kinds)})"
 
 
 def _in_full(story: list[Message]) -> str:
     latest = story[-1]
-    lines = [f"{_kind(story).capitalize()} {_status(story)}, on {_source(story)}."]
-    lines.append(_plain(latest["text"]))
+    lines = [_plain(latest["text"])]
     if latest["start_time"]:
         start = datetime.fromisoformat(latest["start_time"])
         when = f"{start:%Y-%m-%d %H:%M:%S %z}"
@@ -80,7 +80,7 @@ def _in_full(story: list[Message]) -> str:
         lines.append(f"From row {latest['start']:,}.")
     if latest.get("interrupted"):
         lines.append("It may still be going on: the input broke off.")
-    return "\n".join([*lines, f"Event {latest['id']}"])
+    return "\n".join([*lines, f"{_source(story)}, {_kind(story)} {latest['id']}: {_status(story)}"])
 
 
 def _in_short(stories: list[list[Message]]) -> list[str]:
