@@ -1,6 +1,7 @@
 """Event messages, as `--events` prints them."""
 
 import json
+import os
 import time
 from collections import Counter
 from datetime import datetime
@@ -234,7 +235,10 @@ def test_a_talker_is_an_event_each_time_it_speaks(cli):
     np.savetxt("square.csv", SQUARE, delimiter=",", header="x,y", comments="")
     speech = sound(SQUARE, [100])[:RATE]
     soundfile.write("in.wav", np.vstack([speech, np.zeros((3 * RATE, 4)), speech]), RATE)
+    os.utime("in.wav", (3605, 3605))
     messages = told(cli("doa", "in.wav", "--array", "square.csv", "--events"))
+    assert messages[0]["start_time"].startswith("1970-01-01T02:00:00")
+    assert messages[0]["time_is_estimated"]
     assert [m["status"] for m in messages] == ["opened", "closed"] * 2
     assert [m["start_s"] for m in messages[::2]] == pytest.approx([0, 4], abs=0.3)
     assert [m["azimuth_deg"] for m in messages] == pytest.approx([100] * 4, abs=2)

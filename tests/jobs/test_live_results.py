@@ -82,6 +82,22 @@ def test_so_can_those_of_each_device(cli):
         cli("monitor", "pipe", "--by", "device", "-o", "out", "--no-report")
 
 
+def test_a_table_may_be_taken_away_during_the_run(cli):
+    table = faulty_plant()
+
+    def write(pipe):
+        pipe.write(table[:200].to_csv(index=False))
+        wait_for(lambda: summary().get("rows") == 200)
+        Path("out/scores.csv").rename("mine.csv")
+        Path("out/events.csv").unlink()
+        pipe.write(table[200:].to_csv(index=False, header=False))
+
+    with piping(write):
+        cli("monitor", "pipe", *LIVE[2:])
+    assert all_rows() == list(range(200, 900))
+    assert len(pd.read_csv("out/events.csv")) == 2
+
+
 def test_a_stop_inside_an_event_leaves_one_row_for_it(cli):
     table = faulty_plant()
     cli(*LIVE, stdin=table[:320].to_csv(index=False))

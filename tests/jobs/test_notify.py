@@ -192,7 +192,11 @@ def test_a_flood_is_merged_and_every_id_arrives(cli, inbox):
 
 def message(number, **entries):
     plain = {"status": "opened", "kind": "deviation", "source": "plant.csv", "text": "Out of line."}
-    return plain | {"id": f"{number:016x}", "start_time": None, "end_time": None} | entries
+    return (
+        plain
+        | {"id": f"{number:016x}", "start_time": "2024-01-01T00:00:00+00:00", "end_time": None}
+        | entries
+    )
 
 
 @pytest.mark.parametrize("room", [60, 120, 1500, 24_000])
@@ -213,6 +217,12 @@ def test_a_users_text_stays_text(cli, inbox):
     body = inbox.received[0][1]["message"]
     assert "&lt;b&gt;" in body
     assert not any(word in body for word in ("<b>", "@everyone", "&lt;!channel", "\x1b"))
+
+
+def test_a_file_without_dates_is_told_by_its_rows(cli, inbox):
+    TABLE[:400].drop(columns="time").to_csv("plant.csv", index=False)
+    cli("monitor", "plant.csv", "--notify", inbox.url)
+    assert "From row 300." in inbox.received[0][1]["message"]
 
 
 def test_a_bad_url_is_refused_unseen_before_any_work(cli):

@@ -97,6 +97,10 @@ class LiveParts(Parts):
                 if end := tail.rfind(b"\n") + 1:
                     self.reopen({path.name: start + end})
 
+    def started(self, name: str) -> bool:
+        """A table that the user has taken away or emptied meanwhile starts anew."""
+        return super().started(name) and size_of(self.output / name) > 0
+
     def append(self, name: str, data: bytes | memoryview) -> None:
         self._clear()
         path, is_started = self.output / name, self.started(name)
@@ -117,6 +121,7 @@ class LiveParts(Parts):
         return path
 
     def commit(self) -> dict[str, Any]:
+        self._unsynced = set(filter(Path.exists, self._unsynced))
         for name, size in self._ledger.finished_bytes.items():
             if self.output / name in self._unsynced:
                 self._ledger.finished_checks[name] = checksum(self.output / name, size)

@@ -149,15 +149,20 @@ class Announcer:
 def _message(status: str, job: Job[Any], event: Event, earlier: Message | None) -> Message:
     now = time.time()
 
-    def spelt(seconds: float | None) -> str | None:
-        return time_of_day(now if seconds is None and job.live else seconds)
+    def spelt(seconds: float | None, offset_s: float) -> str | None:
+        if seconds is None:
+            seconds = now if job.live else _begun_at(job) + offset_s
+        return time_of_day(seconds)
+
+    start_s, end_s = (event.fields.get(name, 0) for name in ("start_s", "end_s"))
 
     message = {
         "status": status,
         "id": event.id,
         "kind": event.kind,
-        "start_time": earlier["start_time"] if earlier else spelt(event.start_time),
-        "end_time": spelt(event.end_time) if status == "closed" else None,
+        "start_time": earlier["start_time"] if earlier else spelt(event.start_time, start_s),
+        "end_time": spelt(event.end_time, end_s) if status == "closed" else None,
+        **({"time_is_estimated": True} if event.start_time is None and not job.live else {}),
         "text": event.text,
         "command": job.command,
         "source": job.name,
@@ -165,3 +170,9 @@ def _message(status: str, job: Job[Any], event: Event, earlier: Message | None) 
         "time": time_of_day(now),
     }
     return message | {key: plain(v) for key, v in event.fields.items() if key not in message}
+
+
+def _begun_at(job: Job[Any]) -> float:
+    """For a file that tells no dates: a recording ends when its file is last written."""
+    times = (Path(name).stat().st_mtime for name in job.inputs if Path(name).exists())
+    return next(times, time.time()) - (job.duration_s or 0)

@@ -24,7 +24,8 @@ class Event(NamedTuple):
     fields : dict
         The further entries of its messages.
     start_time, end_time : float or None
-        Seconds since 1970, if the input tells them. For a live input, None means now.
+        Seconds since 1970, if the input tells them. Otherwise a live input gets the present, and
+        a file an estimate, from `start_s` and `end_s` among the fields.
     gist : str
         What a person is told again when it changes, such as the names of the sensors.
     """

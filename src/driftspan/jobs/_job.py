@@ -229,6 +229,11 @@ class Job(ABC, Generic[BlockT]):
         return time.time() - seconds if self.live else None
 
     @property
+    def duration_s(self) -> float | None:
+        """The length of a recording, if it is known."""
+        return None
+
+    @property
     def outage(self) -> str | None:
         """Why the source gives nothing at present, if it knows. Another thread reads this."""
         return None

@@ -87,6 +87,11 @@ class RecordingJob(Job[Array]):
         self.recording.close()
 
     @property
+    def duration_s(self) -> float | None:
+        rate, length = self.request.sample_rate_hz, self.recording.n_samples
+        return length / rate if rate and length else None
+
+    @property
     def seconds_per_step(self) -> float | None:
         """What turns the model's times into seconds; None if they count samples of unknown rate."""
         return 1.0 if self.request.sample_rate_hz else None

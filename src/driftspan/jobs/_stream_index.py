@@ -136,10 +136,11 @@ def write_index(
             summary["notes"] += [f"{file.name}: " * (len(files) > 1) + note for note in notes]
     if (output := settings.output) is None:
         return summary
-    write_stream_list(output, outcomes)
-    _folder.remove_superseded(output, [], [])
     summary["outputs"] = [STREAM_LIST, _folder.SUMMARY, *[_folder.REPORT] * settings.report]
+    _folder.remove_superseded(output, [], summary["outputs"])
+    # First, since it tells the next run that the folder belongs to this state.
     _folder.write_summary(output, summary, durable=True)
+    write_stream_list(output, outcomes)
     if settings.report:
         _folder.write_report(output, _index_page(summary, outcomes))
     return summary

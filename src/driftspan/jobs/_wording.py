@@ -11,6 +11,11 @@ from driftspan.jobs._outbox import Message
 _MOST_IN_FULL = 10
 _LEAST_SHARE = 9  # The characters that a message takes: half an id and a comma.
 _LONGEST_NAME = 60
+_OFFSETS = {
+    "start": "From row {:,}.",
+    "start_s": "From {:,.1f} s into the recording.",
+    "start_sample": "From sample {:,.0f}.",
+}
 _NEWS = {"updated": " goes on", "closed": " is over"}
 # In a chat, these would call people: a column named "@everyone" or "<!channel>".
 _MENTION = re.compile(r"(?<![^\W_])@(?=\w)|<(?=[!@#])")
@@ -67,17 +72,16 @@ def _title(stories: list[list[Message]]) -> str:
 def _in_full(story: list[Message]) -> str:
     latest = story[-1]
     lines = [_plain(latest["text"])]
-    if latest["start_time"]:
-        start = datetime.fromisoformat(latest["start_time"])
-        when = f"{start:%Y-%m-%d %H:%M:%S %z}"
-        if not latest["end_time"]:
-            lines.append(f"Since {when}.")
-        elif seconds := (datetime.fromisoformat(latest["end_time"]) - start).total_seconds():
-            lines.append(f"From {when}, for {in_words(seconds)}.")
-        else:
-            lines.append(f"At {when}.")
-    elif "start" in latest:
-        lines.append(f"From row {latest['start']:,}.")
+    start = datetime.fromisoformat(latest["start_time"])
+    when = f"{start:%Y-%m-%d %H:%M:%S %z}"
+    if latest.get("time_is_estimated"):
+        lines += [form.format(latest[name]) for name, form in _OFFSETS.items() if name in latest]
+    elif not latest["end_time"]:
+        lines.append(f"Since {when}.")
+    elif seconds := (datetime.fromisoformat(latest["end_time"]) - start).total_seconds():
+        lines.append(f"From {when}, for {in_words(seconds)}.")
+    else:
+        lines.append(f"At {when}.")
     if latest.get("interrupted"):
         lines.append("It may still be going on: the input broke off.")
     return "\n".join([*lines, f"{_source(story)}, {_kind(story)} {latest['id']}: {_status(story)}"])

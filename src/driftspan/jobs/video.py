@@ -190,6 +190,10 @@ class VideoJob(Job[list[Frame]]):
                     yield list(alike)
 
     @property
+    def duration_s(self) -> float | None:
+        return self.source.duration_s
+
+    @property
     def outage(self) -> str | None:
         return self.source.outage
 
@@ -365,11 +369,10 @@ class VideoJob(Job[list[Frame]]):
 
     def _as_told(self, event: Event, *, is_ongoing: bool) -> _events.Event:
         has_picture = self.writes_files and not is_ongoing
-        text = _SENTENCES[event.kind].format(**event._asdict())
         return _events.Event(
             self.event_id(event.kind, event.start_frame, round(event.start_s, 3)),
             event.kind,
-            text if self.live else f"At {clock_time(event.start_s)}: {text}",
+            _SENTENCES[event.kind].format(**event._asdict()),
             is_ongoing,
             event._asdict() | ({"picture": self._files.paths(event)[1]} if has_picture else {}),
             self._time_of_day(event.start_s),
