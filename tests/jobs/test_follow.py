@@ -156,9 +156,10 @@ def test_a_file_that_is_gone_is_named(follow):
 
 
 def test_following_carries_on_from_a_plain_run(cli, follow, is_whole):
-    write(rows(0, 200, HEADER))()
+    write(rows(0, 201, HEADER)[:-3])()
     cli(*(word for word in FOLLOW if word != "--follow"))
-    assert "were skipped: 200." in follow(write(rows(200, 600))).stderr
+    write(LINES[200][-3:])()
+    assert "were skipped: 200." in follow(write(rows(201, 600))).stderr
     assert is_whole()
 
 

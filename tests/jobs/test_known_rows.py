@@ -1,6 +1,7 @@
 """With --state, rows are learnt once, from whatever input they come."""
 
 import json
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +128,18 @@ def test_doubtful_dates_on_a_pipe_are_known_by_their_text(feed):
     frame = FRAME.with_columns(pl.col("time").str.replace("2024-03-01T", "01/03/2024 "))
     feed(frame[:500], "pipe")
     assert feed(frame, "pipe") == 900
+
+
+def test_a_signal_keeps_the_open_row_of_a_long_pipe(cli, monkeypatch):
+    readings = FRAME[:50].unpivot(index="time", variable_name="tag").sort("time", "tag")
+    decoded = _text.Text._decoded
+
+    def then_signal(self):
+        yield from decoded(self)
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(_text.Text, "_decoded", then_signal)
+    assert len(cli("track", "-", *STATE, stdin=readings.write_csv()).stdout.splitlines()) == 50
 
 
 LAYOUT = Layout(["a", "b"], ["a", "b"], [], {}, Format("delimited", ".csv"), has_dates=True)

@@ -150,6 +150,26 @@ class Parts:
             # The saved ledger must not take the new parts for those that it lost.
             ledger.token = _Ledger().token
 
+    def extents(self, lasting_bytes: Callable[[Path], int | None]) -> dict[str, int]:
+        """How many bytes each result of text would have, if it were assembled now."""
+        sizes = dict(self._ledger.appended_bytes)
+        for name, size in self._ledger.finished_bytes.items():
+            sizes[name] = sizes.get(name, 0) + (lasting_bytes(self.output / name) or size)
+        return sizes
+
+    def shorten(self, sizes: dict[str, int]) -> None:
+        """Have the next `rewind` cut the finished results back to their `extents` of before."""
+        ledger, damaged = self._ledger, self.damaged()
+        if not (intact := self.names - damaged):
+            return
+        ledger.finished_checks |= dict.fromkeys(damaged, -1)  # These stay damaged, however long.
+        for name in intact:
+            if size := min(sizes.get(name, 0), ledger.finished_bytes.pop(name)):
+                ledger.finished_bytes[name] = size
+                ledger.finished_checks[name] = checksum(self.output / Path(name).name, size)
+        self.begin()
+        ledger.grows = True
+
     def rewind(self) -> None:
         """Drop whatever was written after the ledger was saved."""
         ledger = self._ledger

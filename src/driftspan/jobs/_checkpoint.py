@@ -19,6 +19,8 @@ class Checkpoint:
     same_options: bool = True
     """Whether the model has had its present options since this input began."""
     bookmark: dict[str, Any] | None = None
+    open_line: dict[str, Any] | None = None
+    """How to take back the row of a last line that had no end."""
     parts: dict[str, Any] | None = None
     memory: dict[str, Any] = field(default_factory=dict)
     counts: dict[str, Any] = field(default_factory=dict)

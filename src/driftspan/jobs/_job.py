@@ -22,6 +22,7 @@ from driftspan.jobs._events import EVENTS, OFFLINE, Event, event_columns, short_
 from driftspan.report import Page
 
 if TYPE_CHECKING:
+    from driftspan.io.tables import OpenLine
     from driftspan.jobs._announcer import Announcer
 
 Summary = dict[str, Any]
@@ -175,6 +176,18 @@ class Job(ABC, Generic[BlockT]):
 
     def remember(self, block: BlockT) -> None:
         """Note in `memory` that the model has had these samples. Called only with a state."""
+
+    def open_line(self, block: BlockT) -> "tuple[int, OpenLine] | None":
+        """The place in a block of a sample that the input's end may have cut, and its line."""
+        return None
+
+    def completes(self, block: BlockT, line: int, tick: int) -> bool:
+        """Whether the first new samples of a replay begin with that line, now grown."""
+        return False
+
+    def drain(self) -> Iterable[BlockT]:
+        """The samples that `read` still held when a signal ended a live input."""
+        return ()
 
     def fraction(self) -> float | None:
         """Return the share of the input that has been read, if that is known."""

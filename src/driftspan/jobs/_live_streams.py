@@ -172,17 +172,14 @@ class _Runs:
             job = self._make_job(stream)
             self._stack.enter_context(run := Run(job, own, exclusive=False)).start()
             self._running[device] = job, run
-            self._step(device, stream.push(None))
+            self._step(device, job.admitted(stream.push(None)))
             if records is not None and not is_known:
                 return
         if records is not None and (announcer := self._settings.announcer):
             announcer.watch.heard(self._running[device][0], records.times)
-        if records is not None:
-            self._step(device, stream.push(records))
-        elif not stream.follows:  # The next run reads a log's open row again.
-            self._step(device, stream.close(), is_last=True)
+        job = self._running[device][0]
+        self._step(device, job.drain() if records is None else job.admitted(stream.push(records)))
 
-    def _step(self, device: str, blocks: Iterable[Block], *, is_last: bool = False) -> None:
-        job, run = self._running[device]
-        for block in job.admitted(blocks, is_last=is_last):
-            run.feed(block, saves=False)
+    def _step(self, device: str, blocks: Iterable[Block]) -> None:
+        for block in blocks:
+            self._running[device][1].feed(block, saves=False)

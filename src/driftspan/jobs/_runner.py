@@ -32,7 +32,7 @@ from driftspan import __version__
 from driftspan.errors import InputError, StateError
 from driftspan.io.live_parts import LiveParts
 from driftspan.io.parts import size_of
-from driftspan.jobs import _folder, _recovery
+from driftspan.jobs import _folder, _open_line, _recovery
 from driftspan.jobs._announcer import announcing
 from driftspan.jobs._checkpoint import Checkpoint
 from driftspan.jobs._days import Days
@@ -72,6 +72,8 @@ def run_job(
                 if (job.live or job.keeps_partial_results) and run.has_news:
                     run.finish()
                 raise
+            for block in job.drain() if signals.received and job.live else ():
+                feed(block)
             if signals.received and not (job.live and (job.position or job.n_known)):
                 run.checkpoint()
                 raise Interrupted(signals.received)
@@ -84,7 +86,7 @@ class Restored(NamedTuple):
     has_new_options: bool = False
 
 
-def restore(job: Job[Any], state: Path | None) -> Restored:
+def restore(job: Job[Any], state: Path | None, output: Path | None = None) -> Restored:
     """Open a job's input, and give it the saved model with the user's options, or a new one."""
     job.has_state = state is not None
     if state is None or not state.exists():
@@ -95,6 +97,8 @@ def restore(job: Job[Any], state: Path | None) -> Restored:
         return Restored()
     model, notes = load_with_notes(state)
     saved = Checkpoint.from_notes(notes, job.command)
+    if saved and _open_line.take_back(job, saved, state, output):
+        return restore(job, state, output)
     job.model, job.memory = model, saved.memory if saved else {}
     before = repr(model), getattr(model, "frozen", None)
     try:
@@ -108,7 +112,7 @@ def restore(job: Job[Any], state: Path | None) -> Restored:
         (model.freeze if job.freeze else model.unfreeze)()
     has_new_options = before != (repr(model), model.frozen)
     if saved and has_new_options:
-        saved.same_options = False
+        saved.same_options, saved.open_line = False, None
     return Restored(notes, saved, has_new_options)
 
 
@@ -143,6 +147,7 @@ class Run:
         self.saved_at = self.refreshed_at = time.monotonic()
         self._checkpoints = Pace.of_checkpoints(settings.checkpoint_seconds, live=job.live)
         self._reports = ReportPace()
+        self._open_line: dict[str, Any] | None = None
         self._days: Days | None = None
         self._reported: tuple[int, object] = 0, None
 
@@ -166,7 +171,7 @@ class Run:
             cleanup.callback(self._drop_uncommitted_parts)
             cleanup.callback(job.close)
             cleanup.callback(self._reading.close)
-            self._notes, self._saved, self._has_new_options = restore(job, state)
+            self._notes, self._saved, self._has_new_options = restore(job, state, output)
             self._bookmark = job.bookmark()
             self._cleanup = cleanup.pop_all()
         return self
@@ -184,6 +189,8 @@ class Run:
         job, saved, state = self.job, self._saved, self.settings.state
         rest = self._skip_consumed()
         same_input = rest is not None or self._continues_stream()
+        if saved and same_input and not (saved.finished or job.live):
+            self._open_line = saved.open_line
         claim = self.settings.output and _recovery.claim(job, self.settings, saved, same_input)
         if state and self._has_new_options:
             # The options last even if no new sample comes.
@@ -218,6 +225,8 @@ class Run:
         if not len(block):
             return
         self._is_finished = False
+        if self.settings.state:
+            block = self._heed_open_line(block)
         for piece in self._days.pieces(block) if self._days else [block]:
             self._step(piece)
         if saves:
@@ -272,6 +281,21 @@ class Run:
             return self._publish(self.settings.output, summary)
         return dict(_folder.plain(summary))
 
+    def _heed_open_line(self, block: Any) -> Any:
+        """Take back the last run's cut line, or prepare for this one's. Returns what is left."""
+        job, earlier = self.job, self._saved and not self.has_news and self._saved.open_line
+        if earlier and job.live and job.completes(block, earlier["line"], earlier["tick"]):
+            _open_line.take_back_in_run(job, earlier)
+            self._save()
+            if job.writes_files:
+                job.parts.rewind()
+        if self._open_line or not (found := job.open_line(block)):
+            return block
+        self.feed(block[: found[0]], saves=False)
+        job.flush()
+        self._open_line = _open_line.set_aside(job, self._checkpoint(), found[1])
+        return block[found[0] :]
+
     def _step(self, block: Any) -> None:
         # If the step fails halfway, the model and its results disagree and must not be saved.
         self._is_unsaved = False
@@ -306,11 +330,14 @@ class Run:
         saved = self._saved
         if self.job.live or saved is None or saved.bookmark is None:
             return None
+        if not saved.position:
+            return self._read()
         return self._bookmark.skip(saved.bookmark, saved.position, self._read)
 
     def _replay(self, saved: Checkpoint, claim: _recovery.Claim) -> None:
         """Make results again from consumed samples. A stand-in learns them, not the model."""
         job, model, first = self.job, self.job.model, claim.first_position
+        self._open_line = saved.open_line
         is_exact = _recovery.is_repeatable(job, saved)
         how = "" if is_exact else ", as the saved model judges them now"
         _log.warning(
@@ -339,6 +366,7 @@ class Run:
             self._plots_from = saved.restore_results(job)
         next(iter(self._skip_consumed() or ()), None)
         self._save()
+        self._open_line = None if saved.finished else self._open_line
         claim.parts.publish()
         claim.parts.rewind()
 
@@ -362,7 +390,7 @@ class Run:
         if self.settings.state:
             self._checkpoints.spend(partial(self._write_state, self.settings.state.resolve()))
 
-    def _write_state(self, state: Path) -> int:
+    def _checkpoint(self) -> Checkpoint:
         job = self.job
         checkpoint = Checkpoint(
             job.command,
@@ -372,11 +400,16 @@ class Run:
             self._is_finished,
             self._same_options,
             bookmark=None if job.continues else self._bookmark.saved(self._is_finished),
+            open_line=self._open_line,
             parts=job.parts.commit() if job.writes_files else None,
             memory=job.memory,
         )
         checkpoint.keep_results(job, self._plots_from)
-        save(job.model, state, notes=checkpoint.notes())
+        return checkpoint
+
+    def _write_state(self, state: Path) -> int:
+        job = self.job
+        save(job.model, state, notes=self._checkpoint().notes())
         if job.writes_files:
             job.parts.mark_checkpoint()
         self.saved_at, self._is_unsaved = time.monotonic(), False

@@ -48,6 +48,7 @@ def is_short(source: Source) -> bool:
     """Whether a stream needs no checkpoint before its end."""
     return (
         isinstance(source, Substream)
+        and source.open_line is None
         and source.length < _MOST_ROWS
         and source.length * len(source.description.layout.columns) <= _MOST_CELLS
     )

@@ -22,7 +22,7 @@ from driftspan._types import Array
 from driftspan.errors import InputError, StateError
 from driftspan.io import writers
 from driftspan.io.parts import Parts
-from driftspan.io.tables import Block, Layout, Source, TableFile, line_of
+from driftspan.io.tables import Block, Layout, OpenLine, Source, TableFile, line_of
 from driftspan.jobs._answers import Answers, Stretch
 from driftspan.jobs._calendar import Calendar
 from driftspan.jobs._job import Job, Summary, print_lines
@@ -147,7 +147,7 @@ class TableJob(Job[Block]):
                 is_told = True
             yield block
 
-    def admitted(self, blocks: Iterable[Block], *, is_last: bool) -> Iterator[Block]:
+    def admitted(self, blocks: Iterable[Block], *, is_last: bool = False) -> Iterator[Block]:
         """Arrange the next rows for the model, and leave out those that it has had."""
         for block in map(self.arranged, blocks):
             block = self.keys.given(block) if self.keys else block
@@ -171,6 +171,25 @@ class TableJob(Job[Block]):
         trial.close()
         self.continues = trial.suggests_replay
         return self.continues
+
+    def open_line(self, block: Block) -> tuple[int, OpenLine] | None:
+        if (last := self.source.open_line) is None or (self.live and self.layout.is_long):
+            return None
+        is_long = self.layout.is_long
+        step = self.memory["grid"]["step"] if is_long else 0
+        rows = np.flatnonzero(
+            block.ticks > last.tick - step if is_long else block.lines == last.line
+        )
+        return (int(rows[0]), last) if len(rows) else None
+
+    def completes(self, block: Block, line: int, tick: int) -> bool:
+        if not self.n_known or self.layout.is_long:
+            return False
+        return bool(block.lines[0] == line and (block.times is None or block.ticks[0] == tick))
+
+    def drain(self) -> Iterator[Block]:
+        # The next run reads a log's open row again.
+        return self.admitted(() if self.follows else self.source.close(), is_last=not self.follows)
 
     def remember(self, block: Block) -> None:
         assert block.keys is not None

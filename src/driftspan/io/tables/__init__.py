@@ -10,7 +10,7 @@ from driftspan.io.tables._checksums import checksums, mixed, text_checksums
 from driftspan.io.tables._file import TableFile
 from driftspan.io.tables._released import readings_by_release
 from driftspan.io.tables._times import NAT
-from driftspan.io.tables._types import Block, Format, Layout, Source, TableOptions
+from driftspan.io.tables._types import Block, Format, Layout, OpenLine, Source, TableOptions
 
 __all__ = [
     "NAT",
@@ -18,6 +18,7 @@ __all__ = [
     "Block",
     "Format",
     "Layout",
+    "OpenLine",
     "Source",
     "TableFile",
     "TableOptions",

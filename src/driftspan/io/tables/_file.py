@@ -26,7 +26,7 @@ from driftspan.io.tables._survey import check_damage
 from driftspan.io.tables._text import Text
 from driftspan.io.tables._times import DATE_ORDERS, NAT, parse_step
 from driftspan.io.tables._typed import NpyReader, ParquetReader
-from driftspan.io.tables._types import Block, Cells, Layout, Memory, Reader, TableOptions
+from driftspan.io.tables._types import Block, Cells, Layout, Memory, OpenLine, Reader, TableOptions
 from driftspan.io.tables._workbook import WorkbookReader
 
 _DAMAGE = (
@@ -117,6 +117,7 @@ class TableFile(Stream):
             }
             labels = [name for name in labels if name in needed or name in clock.columns]
         account.restart()
+        self.open_line = None
         with explaining_damage(self.name), closing(self._files) if self.follows else nullcontext():
             for cells in self._cells(layout.sensors, labels):
                 block = description.numbers.block(cells, layout.sensors)
@@ -124,6 +125,7 @@ class TableFile(Stream):
                     block = replace(block, times=clock.ticks(block.labels).view("datetime64[us]"))
                 account.used += len(block)
                 block = self._without_summaries(block)
+                self._note_open_line(block)
                 if self.live:
                     self._warn_of_late_numbers(block)
                     if account.skipped[DAMAGED] > _PIPE_PATIENCE:
@@ -186,6 +188,14 @@ class TableFile(Stream):
             else:
                 self._log.remember(file)
                 return
+
+    def _note_open_line(self, block: Block) -> None:
+        """A line of JSON shows by itself whether it is whole, and so does a compressed file."""
+        text, form = self._text, self.reader.format
+        may_be_cut = form.kind == "delimited" and not (form.compressed or self.follows)
+        if text and may_be_cut and len(block) and block.lines[-1] == text.open_line:
+            tick = NAT if block.times is None else int(block.ticks[-1])
+            self.open_line = OpenLine(int(block.lines[-1]), tick, text.ending)
 
     def _is_small(self) -> bool:
         form = self.reader.format

@@ -17,7 +17,7 @@ from driftspan.io.tables._grid import SAMPLE_READINGS, Grid, fit_grid
 from driftspan.io.tables._order import Order, TimeWatch, without_copies
 from driftspan.io.tables._tags import UNKNOWN_TAG, Tags
 from driftspan.io.tables._times import parse_step, spell_step
-from driftspan.io.tables._types import Block, Columns, Layout, Memory, TableOptions
+from driftspan.io.tables._types import Block, Columns, Layout, Memory, OpenLine, TableOptions
 
 # A pipe of readings shows its tags and their rates within this many readings of the fastest.
 _FIRST_SCANS = 12
@@ -37,6 +37,7 @@ class Stream(ABC):
         self.inputs: list[Path | str] = []
         self.account = Account(speaks=live)
         self.keeps_file_order = True
+        self.open_line: OpenLine | None = None
         self._first: list[Block] = []
         self._tags: Tags | None = None
         self._order = Order()

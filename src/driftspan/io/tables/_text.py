@@ -18,6 +18,7 @@ from driftspan.io.tables._types import MAX_LINE_CHARACTERS
 
 CHUNK_BYTES = 2 << 20
 _FIRST_CHUNK_BYTES = 1 << 18
+_ENDING_BYTES = 512  # Enough to find the place again in a longer file.
 _GZIP_MAGIC = b"\x1f\x8b"
 # A table has too little text to tell code pages apart: among all of them, "°C" passes for Chinese.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
@@ -63,6 +64,8 @@ class Text:
         self.fraction: float | None = None
         self.open_line: int | None = None
         """The number of the last line, once that is found to have no end."""
+        self.ending = b""
+        """The last bytes so far, as they are in the file."""
         self._path, self._log = path, log
         self._pipe = self._decoded() if live else None
         self._replay: list[bytes] = []
@@ -80,7 +83,7 @@ class Text:
             yield piece
 
     def chunks(self) -> Generator[Chunk, None, None]:
-        line, partial = 1, b""
+        line, partial, self.open_line = 1, b"", None
         for piece in self.pieces():
             first_break = piece.find(b"\n")
             length = len(partial) + (len(piece) if first_break < 0 else first_break)
@@ -120,11 +123,13 @@ class Text:
             # A pipe gives what it has, so that a row is answered before the next one comes.
             read = file.read1 if self.live else file.read
             data = read(min(_FIRST_CHUNK_BYTES, CHUNK_BYTES))
+            self.ending = b""
             self.encoding = self.encoding or self._encoding_of(data)
             is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
             codec = codecs.getincrementaldecoder("utf-8-sig" if is_utf8 else self.encoding)
             decoder = io.IncrementalNewlineDecoder(codec("replace"), True)
             while data:
+                self.ending = (self.ending + data[-_ENDING_BYTES:])[-_ENDING_BYTES:]
                 self.fraction = raw.tell() / size if size else None
                 # Most tables need no conversion, which would take a fifth of their time.
                 is_clean = is_utf8 and data.isascii() and b"\r" not in data

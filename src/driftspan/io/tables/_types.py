@@ -163,6 +163,14 @@ class Block:
         )
 
 
+class OpenLine(NamedTuple):
+    """The record of a file's last line, if that has no end: its line, time, and last bytes."""
+
+    line: int
+    tick: int
+    ending: bytes
+
+
 class Source(Protocol):
     """One stream of rows."""
 
@@ -174,6 +182,8 @@ class Source(Protocol):
     """The files that it reads; "-" is standard input."""
     options: TableOptions
     description: "Description"
+    open_line: OpenLine | None
+    """Known by the time that its row is yielded."""
     keeps_file_order: bool
     """Whether `blocks` has found the rows in order already."""
 
@@ -185,6 +195,9 @@ class Source(Protocol):
 
     def records(self) -> Generator[Block, None, None]:
         """Yield the rows, or a long table's readings, in the order of the file."""
+
+    def close(self) -> Iterator[Block]:
+        """Yield a long table's row that is still open."""
 
     def report(self) -> Account:
         """Return the account of the rows so far."""

@@ -124,7 +124,7 @@ def split(files: Sequence[TableFile], memory: Memory, folder: Path) -> dict[str,
     position = {name: str(index) for index, name in enumerate(layout.columns)}
     streams: dict[str, Substream] = {}
     for number, batch in enumerate(batched(_all_records(files, layout, memory), _SPILL_CELLS)):
-        groups = dict(group_rows(batch, by))
+        groups, last_key = dict(group_rows(batch, by)), next(group_rows(batch[-1:], by))[0]
         batch, path, first = (
             batch[np.concatenate(list(groups.values()))],
             folder / f"{number}.npy",
@@ -148,6 +148,9 @@ def split(files: Sequence[TableFile], memory: Memory, folder: Path) -> dict[str,
                 statistics=False,
                 row_group_size=8192,
             )
+    if last := files[-1].open_line:
+        line = last.line + (len(files) - 1) * FILE_STRIDE
+        streams[last_key].open_line = last._replace(line=line)
     return streams
 
 
