@@ -130,6 +130,12 @@ def test_doubtful_dates_on_a_pipe_are_known_by_their_text(feed):
     assert feed(frame, "pipe") == 900
 
 
+def test_a_pipe_keeps_the_date_order_of_its_model(feed):
+    frame = FRAME.with_columns(pl.col("time").str.replace("2024-03-01T", "03/01/2024 "))
+    feed(frame[:500], "csv", "--date-order", "mdy")
+    assert feed(frame[100:], "pipe") == 900
+
+
 def test_a_signal_keeps_the_open_row_of_a_long_pipe(cli, monkeypatch):
     readings = FRAME[:50].unpivot(index="time", variable_name="tag").sort("time", "tag")
     decoded = _text.Text._decoded

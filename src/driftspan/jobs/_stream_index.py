@@ -12,6 +12,7 @@ from driftspan import __version__
 from driftspan._files import replacing
 from driftspan.errors import DriftspanError, InputError
 from driftspan.io.tables import Source, TableFile
+from driftspan.io.tables.split import SHARED_MEMORY
 from driftspan.io.writers import csv_bytes
 from driftspan.jobs import _folder
 from driftspan.jobs._job import Settings, Summary
@@ -94,7 +95,7 @@ def saved_memory(folder: Path | None, *, follows: bool = False) -> dict[str, Any
         with suppress(DriftspanError, LookupError, TypeError):
             memory = load_with_notes(path)[1]["checkpoint"]["memory"]
             shared = () if "grid" in memory else ("sensors", "left_out", "states")
-            found = {key: memory[key] for key in (*shared, "log") if key in memory}
+            found = {key: memory[key] for key in (*shared, *SHARED_MEMORY) if key in memory}
             if "log" in found or not follows:
                 break
     return found

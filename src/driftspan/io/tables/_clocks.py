@@ -19,14 +19,14 @@ from driftspan.io.tables._times import (
     Clock,
     is_zoned,
 )
-from driftspan.io.tables._types import Columns
+from driftspan.io.tables._types import Columns, Memory
 
 _UNITS = {"ms": 1e3, "us": 1.0, "µs": 1.0, "ns": 1e-3, "min": 60.0 * SECOND, "h": float(HOUR)}
 _SPREADSHEET_ORIGIN = -25_569 * DAY
 _IN_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
-def find_clock(survey: Survey, times: list[str], notes: list[str]) -> Clock | None:
+def find_clock(survey: Survey, times: list[str], notes: list[str], memory: Memory) -> Clock | None:
     """The best clock among the time columns: one with dates, and of those the finest."""
     labels = survey.labels(times)
     calendar = _roles.calendar_columns({n: survey.values[n] for n in times if n in survey.values})
@@ -48,7 +48,7 @@ def find_clock(survey: Survey, times: list[str], notes: list[str]) -> Clock | No
         distinct = len(np.unique(_ticks_in_any_order(clock, labels)))
         return clock.has_dates, clock.columns == ("_time",), distinct, is_named
 
-    return _with_date_order(survey, max(clocks, key=merit), labels, notes)
+    return _with_date_order(survey, max(clocks, key=merit), labels, notes, memory)
 
 
 def _clock_of(survey: Survey, columns: tuple[str, ...], labels: Columns) -> Clock | None:
@@ -94,9 +94,15 @@ def _in_order(clock: Clock, order: str) -> Clock:
     return replace(clock, order=order, _latest_format=None)
 
 
-def _with_date_order(survey: Survey, clock: Clock, head: Columns, notes: list[str]) -> Clock:
-    """Settle 01/02/2024 by the whole column: by impossible dates, else by the steadier reading."""
+def _with_date_order(
+    survey: Survey, clock: Clock, head: Columns, notes: list[str], memory: Memory
+) -> Clock:
+    """Settle 01/02/2024 by the whole column: by impossible dates, else by the steadier reading.
+
+    A live input keeps to the order in `memory`, or its rows would not be known again.
+    """
     if stated := survey.reader.options.date_order:
+        memory["date_order"] = stated
         return _in_order(clock, stated)
     cells = as_text(head[clock.columns[0]]).drop_nulls()
     cell = str(cells[len(cells) // 2]) if len(cells) else ""
@@ -121,13 +127,19 @@ def _with_date_order(survey: Survey, clock: Clock, head: Columns, notes: list[st
             break
     possible = np.flatnonzero(failures == failures.min())
     best = clocks[int(possible[roughness[possible].argmin()])]
-    if len(possible) == 1 or (found[1] == "." and best.order == "dmy"):
+    earlier, memory["date_order"] = memory.get("date_order"), best.order
+    if survey.live and (same := [clocks[k] for k in possible if clocks[k].order == earlier]):
+        memory["date_order"] = earlier
+        return same[0]
+    is_clear = len(possible) == 1 or (found[1] == "." and best.order == "dmy")
+    if is_clear and not (survey.live and earlier == ""):
         return best
     if survey.live:
         notes.append(
             f"The day and month of {cell!r} could be either way round, so the times are only "
             "passed through. Say which with --date-order dmy or mdy."
         )
+        memory["date_order"] = ""
         return replace(best, order="")
     notes.append(
         f"The day and month of {cell!r} could be either way round, and were read "

@@ -43,7 +43,9 @@ def describe(reader: Reader, expected: Sequence[str], memory: Memory, live: bool
         return Description(_layout(reader, dict.fromkeys(reader.names) | stated, notes), numbers)
     survey = Survey(reader, live)
     roles, words = _find_roles(survey, stated)
-    clock = find_clock(survey, [name for name, role in roles.items() if role == TIME], notes)
+    clock = find_clock(
+        survey, [name for name, role in roles.items() if role == TIME], notes, memory
+    )
     free = [name for name in roles if name not in stated and roles[name] != TIME]
     sensors = [name for name, role in roles.items() if role is None]
     # A saved model or --sensor may insist on a column as a sensor, as 0.1.0 read such tables.

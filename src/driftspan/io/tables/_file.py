@@ -72,12 +72,11 @@ class TableFile(Stream):
         name = str(path) if file else "standard input"
         super().__init__(name, options, is_pipe or options.follow)
         self.inputs = [file or "-"]
-        self.place_in_log: Memory = {"files": [], "header": []}
         self._text: Text | None = None
 
     def open(self, expected: Sequence[str] = (), memory: Memory | None = None) -> Layout:
         """Work out the format and the columns. Those in `expected` are sensors."""
-        memory = {} if memory is None else memory
+        memory = self.memory = {} if memory is None else memory
 
         def begin(text: Text | None = None) -> None:
             self.reader = self.open_reader(text)
@@ -86,8 +85,8 @@ class TableFile(Stream):
         _check_options(self.options)
         with explaining_damage(self.name):
             if self._path and self.follows:
-                self.place_in_log = memory.setdefault("log", self.place_in_log)
-                self._log = Log(self.name, self._path, self.place_in_log["files"])
+                place = memory.setdefault("log", {"files": [], "header": []})
+                self._log = Log(self.name, self._path, place["files"])
                 self._files = self._log.files()
                 self._turn_to_next_file(begin)
             else:
@@ -153,7 +152,7 @@ class TableFile(Stream):
             if magic.startswith(b"\xd0\xcf\x11\xe0"):
                 raise InputError(f"{name} is an old or encrypted workbook. Save it as xlsx or CSV.")
         self._text = text = text or Text(name, path, self.live, options.encoding)
-        header = self.place_in_log["header"] if self.follows else None
+        header = self.memory["log"]["header"] if self.follows else None
         return open_json(text, options) or DelimitedReader(text, options, header)
 
     def _cells(self, sensors: list[str], labels: list[str]) -> Iterator[Cells]:

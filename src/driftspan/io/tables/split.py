@@ -25,6 +25,8 @@ from driftspan.io.tables._types import (
 )
 
 MAX_STREAMS = 100_000
+SHARED_MEMORY = ("log", "date_order")
+"""What each device's state keeps for the whole table."""
 _SPILL_CELLS = 4_000_000
 
 
@@ -60,7 +62,7 @@ class Substream(Stream):
     def __init__(self, table: TableFile, key: str) -> None:
         super().__init__(f"{table.options.by} {key}", table.options, table.live)
         self.description, self.inputs, self._key = table.description, table.inputs, key
-        self._shared = {"log": table.place_in_log} if self.follows else {}
+        self._shared = {key: table.memory[key] for key in SHARED_MEMORY if key in table.memory}
         self.account.speaks = False
         self.pieces: list[Block | _Stretch] = []
 
