@@ -40,11 +40,11 @@ def run(data: Path | None) -> Iterator[Table]:
     )
     yield watch(
         "Three hours of a 1080p camera",
-        "`driftspan video - -o DIR --state FILE --events --keep-size 100MB --overlay-scale 0.25` "
+        "`driftspan video - -o DIR --state FILE --events --keep-size 20MB --overlay-scale 0.25` "
         "on a frame every two seconds, with a visitor every five minutes, and the same clock.",
         [
             *("video", "-", "--raw", "1920x1080", "--frame-rate", 0.5),
-            *("--keep-size", "100MB", "--overlay-scale", 0.25),
+            *("--keep-size", "20MB", "--overlay-scale", 0.25),
         ],
         camera(3 * HOUR // 2),
         period=("Half hour", HOUR // 2),

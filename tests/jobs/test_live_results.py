@@ -211,6 +211,16 @@ def test_a_cameras_files_stay_few_and_outlast_a_kill(cli, monkeypatch):
     assert (len(read_clip(earlier)[0]) > 150, len(read_clip("killed/masks.mkv")[0])) == (True, 100)
 
 
+def test_a_cameras_pictures_go_with_its_old_videos(cli):
+    frames = np.array(visit(600, [t for t in range(600) if 35 <= t % 100 < 50]))
+    command = "video", "-", "--raw", "64x48", "--no-report", "-o", "out", "--state", "s"
+    cli(*command, "--keep-size", "40kB", stdin=frames.tobytes())
+    pictures = [Path("out", name).exists() for name in pd.read_csv("out/events.csv").picture]
+    assert (len(pictures), pictures[0], pictures[-1]) == (6, False, True)
+    kept = list(Path("out").glob("*.20*"))
+    assert 0 < sum(path.stat().st_size for path in kept) <= 40_000
+
+
 @pytest.mark.parametrize(("state_bytes", "interval_s"), [(5e4, 5), (1.6e7, 690), (1e9, 43_200)])
 def test_checkpoints_write_a_bounded_amount_whatever_the_state(
     monkeypatch, state_bytes, interval_s

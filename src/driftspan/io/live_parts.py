@@ -90,9 +90,10 @@ class LiveParts(Parts):
             self._ledger.finished_checks[name] = checksum(self.output / name, size)
 
     def keep_whole_lines(self, names: Iterable[str]) -> None:
-        """Before `rewind`: take in the rows that tables gained after the checkpoint."""
+        """Before `rewind`: take these tables as they are, whatever the checkpoint knew."""
         for path in (self.output / name for name in names if self.grows):
-            if size_of(path) > self._ledger.finished_bytes.get(path.name, 0):
+            self._ledger.finished_bytes.pop(path.name, None)
+            if path.exists():
                 start, tail = tail_of(path)
                 if end := tail.rfind(b"\n") + 1:
                     self.reopen({path.name: start + end})
@@ -126,6 +127,10 @@ class LiveParts(Parts):
             if self.output / name in self._unsynced:
                 self._ledger.finished_checks[name] = checksum(self.output / name, size)
         return super().commit()
+
+    @property
+    def day(self) -> str:
+        return self._ledger.day
 
     @property
     def may_turn(self) -> bool:

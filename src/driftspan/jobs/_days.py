@@ -47,8 +47,11 @@ class Days:
             if parts.is_over(day) and not job.holds_samples:
                 job.flush()
                 job.close_containers()
+                # A camera's checkpoint is large, and its tables are never cut back to one.
+                needs_checkpoint = not job.unrepeatable or parts.day != str(day)
                 parts.turn(day)
-                self._save()
+                if needs_checkpoint:
+                    self._save()
                 parts.publish()
                 self._prune()
             parts.note_day(day)

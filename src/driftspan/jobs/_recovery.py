@@ -44,7 +44,7 @@ def claim(job: Job[Any], settings: Settings, saved: Checkpoint | None, same_inpu
     if saved is None or not same_input or (job.live and force and saved.finished):
         return _anew(job, settings, 0)
     if isinstance(parts, LiveParts):
-        parts.keep_whole_lines(set(job.unrepeatable) - parts.damaged())
+        parts.keep_whole_lines(job.unrepeatable)
     damaged = parts.damaged()
     kept = parts.names - damaged
     if (kept or parts.grows) and not damaged:
