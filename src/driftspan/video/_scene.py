@@ -28,7 +28,7 @@ class SceneWatch:
 
     def __init__(self) -> None:
         self.n_covered = 0
-        self.n_lost = self.n_steady = 0
+        self.n_lost = self.n_steady = self.n_fitting = 0
         self.lost_green: Array | None = None
         self.usual_brightness = 1.0
         self.n_calm = _CALM_FRAMES
@@ -40,6 +40,8 @@ class SceneWatch:
         if not (fits_badly or cover_leapt or self.n_lost):
             return False
         green, known = work.planes.cells[len(mean) // 2], mean[len(mean) // 2]
+        if not (self.n_fitting >= _LOST_FRAMES or self._holds_still(work, green, noise)):
+            return False  # The noise is heavier than a young model allows for, and must be learnt.
         textured, moved = _compare_edges(work, green, known, noise)
         if textured < 0.25:
             # A blank background has no edges to lose, but a picture may have taken its place.
@@ -50,15 +52,22 @@ class SceneWatch:
     def has_moved_on(self, work: Workspace, is_lost: bool, noise: Array) -> bool:
         """Count a frame, and say whether the old scene should be given up."""
         self.n_covered = work.n_covered
+        self.n_fitting += work.outlook.misfit <= _BAD_MISFIT
         if not is_lost:
             self.n_lost, self.n_steady, self.lost_green = 0, 0, None
             return False
         green = work.planes.cells[len(work.planes.cells) // 2].copy()
         if self.lost_green is not None:
-            textured, moved = _compare_edges(work, green, self.lost_green, noise)
-            self.n_steady = self.n_steady + 1 if moved <= 0.5 * textured else 0
+            self.n_steady = self.n_steady + 1 if self._holds_still(work, green, noise) else 0
         self.n_lost, self.lost_green = self.n_lost + 1, green
         return self.n_steady >= _STEADY_FRAMES or self.n_lost >= _LOST_FRAMES
+
+    def _holds_still(self, work: Workspace, green: Array, noise: Array) -> bool:
+        """Whether the edges of the last lost frame are still there."""
+        if self.lost_green is None:
+            return True
+        textured, moved = _compare_edges(work, green, self.lost_green, noise)
+        return moved <= 0.5 * textured
 
     def light_has_changed(self, brightness: float) -> bool:
         """True once for each quick change of brightness."""
