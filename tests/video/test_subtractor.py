@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -320,3 +323,34 @@ def test_gusts_in_leaves_are_background_and_an_object_before_them_is_not():
     masks = masks_of(BackgroundSubtractor(), film(leaves, 200, edit)) > 0
     assert masks[100:190].mean() < 0.002
     assert masks[-1][square(199, 12, 20, 96)].mean() > 0.9
+
+
+def test_no_kernel_is_compiled_or_loaded_after_the_first_frame():
+    script = """
+import gc
+import numpy as np
+import driftspan as ds
+from driftspan.kernels._compiler import Kernel
+
+def n_ready():
+    return sum(len(each.signatures) for each in gc.get_objects() if type(each) is Kernel)
+
+clip = np.random.default_rng(1).integers(20, 70, (90, 48, 64), np.uint8)
+clip[60:, 10:30, 10:30] = 250
+subtractor = ds.video.BackgroundSubtractor(watch=[[(0, 0), (63, 0), (63, 47), (0, 47)]])
+subtractor.apply(clip[0])
+before = n_ready()
+assert sum(subtractor.apply(frame).any() and len(subtractor.boxes_) for frame in clip)
+assert n_ready() == before > 0
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("deviation", [14, 25])
+def test_heavy_noise_is_learnt_and_not_taken_for_ever_new_scenes(deviation):
+    clip = np.random.default_rng(1).normal(80, deviation, (130, 48, 64)).clip(0, 255)
+    clip[100:, 10:30, 10:30] = 250
+    clip = clip.astype(np.uint8)
+    masks, events = masks_of(BackgroundSubtractor(), clip), events_of(clip)
+    assert [(event.kind, event.start_frame // 10) for event in events] == [("motion", 10)]
+    assert masks[100:, 12:28, 12:28].mean() > 0.6 * 255

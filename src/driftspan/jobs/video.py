@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby, product
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -169,10 +169,8 @@ class VideoJob(Job[list[Frame]]):
 
     def rehearse(self) -> None:
         with closing(self.read()) as blocks:
-            first = next(blocks, [])[:1]
-        # Past the warm-up, and then with something to find.
-        for frame, shift in product(first, [0] * 30 + [4] * 6):
-            self.model.apply(np.roll(frame.image, shift, axis=1))
+            for frame in next(blocks, [])[:1]:
+                self.model.apply(frame.image)
 
     def begin_results(self) -> None:
         self.counts = VideoCounts(EventFinder(), self.results.overlay_scale, self.results.masks)

@@ -33,7 +33,7 @@ from driftspan.video._grid import (
     draw_mask,
     fill_unseen,
 )
-from driftspan.video._models import LowRankBackground, TrackerBackground
+from driftspan.video._models import WARM_UP_FRAMES, LowRankBackground, TrackerBackground
 from driftspan.video._region import check_region, region_pixels
 from driftspan.video._scene import SceneWatch
 from driftspan.video._tone import Tone, choose_tone
@@ -47,6 +47,7 @@ MAX_PIXELS = 8192 * 4320
 _DEPTHS = np.dtype(np.uint8), np.dtype(np.uint16)
 
 _Background = LowRankBackground | TrackerBackground
+_rehearsed: set[tuple[np.dtype, bool]] = set()
 
 
 @storable("video.BackgroundSubtractor")
@@ -172,6 +173,8 @@ class BackgroundSubtractor(OnlineModel):
         pixels = self._check(frame)
         if time_s is not None:
             time_s = check_number("time_s", time_s, -math.inf, math.inf)
+        if self._work is None and self.tracker is None:
+            _rehearse(frame.dtype, self.watch is not None)
         work = self._work or self._prepare(frame.shape)
         grid = work.grid
         if self._model is not None:
@@ -423,6 +426,19 @@ class BackgroundSubtractor(OnlineModel):
             self._visibility.learn(work, model.noise[0])
         brightness = work.outlook.brightness
         self.lighting_changed_ = self._watch.light_has_changed(brightness) and model.ready
+
+
+def _rehearse(dtype: np.dtype, has_watch: bool) -> None:
+    """Compile now what only later frames need: those with an object, and those with heavy noise."""
+    if (dtype, has_watch) in _rehearsed:
+        return
+    _rehearsed.add((dtype, has_watch))
+    clip = np.random.default_rng(0).integers(0, 60, (2 * WARM_UP_FRAMES, 32, 32, 3), dtype)
+    clip[-8:, 8:20, 8:20] = 255
+    subtractor = BackgroundSubtractor(watch=np.ones((32, 32)) if has_watch else None, cell_px=2)
+    for frame in clip:
+        subtractor.apply(frame)
+    subtractor._regions("boxes_")
 
 
 def _describe(shape: tuple[int, ...]) -> str:
