@@ -119,6 +119,13 @@ def test_rotation_loses_and_repeats_no_row(follow, is_whole, rotation, header):
     assert is_whole()
 
 
+def test_a_copy_that_lacks_the_last_rows_is_not_read_again(follow):
+    write(rows(0, 200, HEADER))()
+    rotate = at_once(write(rows(0, 290, HEADER), "log.csv.1"), lambda: os.truncate("log.csv", 0))
+    acts = write(rows(200, 300)), None, rotate, write(rows(300, 600))
+    assert len(follow(*acts, command=FOLLOW[:3]).stdout.splitlines()) == 600
+
+
 def test_rows_that_reach_the_old_file_long_after_are_learnt_too(follow):
     write(rows(0, 200, HEADER))()
     late = write(rows(200, 210), "log.csv.1")

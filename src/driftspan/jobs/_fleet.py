@@ -82,12 +82,14 @@ class Fleet:
                 continue
             if job and job.keys and job.sieve:
                 keys[rows] = own = job.keys.numbered(keys[rows])
-                if not job.sieve.passes(own):
+                if job.sieve.passes(own):
+                    continue
+                is_new[rows] = False
+                if not job.sieve.skips(own):
                     sifted.append(new := job.sieve.push(block[rows]))
-                    is_new[rows] = False
                     # Rows that were held back come where the first of this block did.
                     places.append(rows[np.maximum(np.arange(-len(new), 0) + len(rows), 0)])
-        if not sifted:
+        if is_new.all():
             return block, groups
         order = np.argsort(np.concatenate([np.flatnonzero(is_new), *places]), kind="stable")
         block = Block.concatenate([block[is_new], *sifted])[order]

@@ -57,6 +57,12 @@ class KnownRows:
         rivals = np.concatenate([rows[is_latest, KEY], keys[:, KEY]])
         return not is_latest[:1].any() and len(set(rivals.tolist())) == len(rivals)
 
+    def has_in_turn(self, keys: Array) -> bool:
+        """Whether these are among the single rows, one after the other."""
+        singles = self._saved["rows"][:, KEY]
+        start = int((singles == keys[0, KEY]).argmax()) if len(singles) else 0
+        return np.array_equal(singles[start : start + len(keys)], keys[:, KEY])
+
     def add(self, keys: Array) -> None:
         rows = np.concatenate([self._saved["rows"], keys[:, :CHECKSUM]])
         self.latest = max(self.latest, int(keys[:, TIME].max()))

@@ -49,6 +49,17 @@ class Sieve:
         self._is_over = self._is_wary and not self._layout.has_dates
         return True
 
+    def skips(self, keys: Array) -> bool:
+        """Whether these next rows are plainly a replay. If so, they need no `push` either."""
+        is_doubtful = self._held or self._layout.is_long or self._recent_evidence < 0
+        if self._is_over or is_doubtful or not self._known.has_in_turn(keys):
+            return False
+        n_changes = int(np.count_nonzero(self._are_changes(keys)))
+        self.n_skipped, self._evidence = self.n_skipped + len(keys), self._evidence + n_changes
+        self._recent_evidence += n_changes
+        self._last, self._next_in_line = keys[-1].copy(), None
+        return True
+
     def push(self, block: Block) -> Block:
         """Return the new rows. Those that may be part of a span wait for the rest of it."""
         if not len(block) or self.passes(_keys(block)):
@@ -127,11 +138,13 @@ class Sieve:
                         is_known[start:stop][::step][:count] = True
         return is_known
 
+    def _are_changes(self, keys: Array) -> Array:
+        return np.asarray(keys[:, CHECKSUM] != np.append(self._last[CHECKSUM], keys[:-1, CHECKSUM]))
+
     def _weigh(self, spans: Spans, keys: Array, is_known: Array, is_back: Array) -> Array:
         """For each row, whether the rows since the last step back in time look like a replay."""
-        is_change = keys[:, CHECKSUM] != np.append(self._last[CHECKSUM], keys[:-1, CHECKSUM])
         is_clash = np.isin(keys[:, TIME], spans.earliest) & (keys[:, TIME] > NAT)
-        votes = np.where(is_known, is_change, -is_clash.astype(np.int64))
+        votes = np.where(is_known, self._are_changes(keys), -is_clash.astype(np.int64))
         totals = np.concatenate([[-self._recent_evidence, 0], votes.cumsum()])
         recent = totals[2:] - totals[np.maximum.accumulate(is_back * np.arange(1, len(keys) + 1))]
         self._evidence, self._recent_evidence = self._evidence + int(totals[-1]), int(recent[-1])

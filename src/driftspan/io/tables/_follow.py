@@ -21,7 +21,7 @@ from driftspan.errors import InputError
 
 _POLL_S = 0.05
 # A logger writes to the renamed file until it hears of the rotation. Rows that come within the
-# first time keep their order, and those within the second are still read.
+# first time keep their order, and later ones are read until it has been quiet for the second.
 _QUIET_S, _STRAGGLING_S = 0.5, 300
 # Enough to reach past the digits that successive rows share.
 _CHECKED_BYTES = 4096
@@ -63,7 +63,7 @@ class Log:
             while True:
                 self._files = self._files or [self._await_file()]
                 yield (file := self._files[0])
-                self._files = self._files[1:] or self._rotated_after(file.mark(), file)
+                self._files = self._files[1:] or self._rotated_after(file.lasting_mark(), file)
                 self._retire(file)
         finally:
             self._retire(None)
@@ -72,9 +72,9 @@ class Log:
 
     def remember(self, file: "LogFile") -> None:
         """Note that rows of this file are about to be learnt."""
-        if not file.is_remembered:
-            self._marks[:] = [*self._marks, list(file.mark())][-_REMEMBERED_FILES:]
-            file.is_remembered = True
+        if file.first_mark is None:
+            file.first_mark = file.mark()
+            self._marks[:] = [*self._marks, list(file.first_mark)][-_REMEMBERED_FILES:]
 
     def find(self, mark: Mark) -> Path | None:
         """The file in the log's folder that holds a mark; of several copies, the latest."""
@@ -91,8 +91,9 @@ class Log:
         if self._retired is None:
             return b""
         file, since = self._retired
-        data = file.late_lines()
-        if time.monotonic() - since > _STRAGGLING_S:
+        if data := file.late_lines():
+            self._retired = file, time.monotonic()
+        elif time.monotonic() - since > _STRAGGLING_S:
             self._retire(None)
         return data
 
@@ -113,16 +114,14 @@ class Log:
 
     def _since_last_run(self) -> list["LogFile"]:
         marks = [Mark(*mark) for mark in self._marks]
-        found = {mark: path for mark in marks if (path := self.find(mark))}
-        if marks and marks[-1] not in found:
+        found = {path: mark for mark in marks if (path := self.find(mark))}
+        if marks and marks[-1] not in found.values():
             _log.warning(
                 f"The file that the last run followed is not in the folder of {self.name}. Any "
                 "rows that it gained since then are not learnt."
             )
-        files = [LogFile(self, path) for path in dict.fromkeys(found.values())]
-        for file in files:
-            file.is_remembered = True
-        if not marks or self.path in found.values():
+        files = [LogFile(self, path, mark) for path, mark in found.items()]
+        if not marks or self.path in found:
             return files
         return files + self._rotated_after(marks[-1], *files)
 
@@ -168,11 +167,11 @@ class Log:
 class LogFile(io.RawIOBase):
     """One file of a log. Reading waits for more, and ends when the log has moved on."""
 
-    def __init__(self, log: Log, path: Path) -> None:
+    def __init__(self, log: Log, path: Path, first_mark: Mark | None = None) -> None:
         self._log, self._file = log, _open(path)
         self.is_current = path == log.path
         self.name = log.name if self.is_current else str(Path(log.name).with_name(path.name))
-        self.is_remembered = self.has_ended = False
+        self.first_mark, self.has_ended = first_mark, False
         self._offset, self._tail, self._written_ns = 0, b"", 0
         self._late = b""
 
@@ -195,6 +194,10 @@ class LogFile(io.RawIOBase):
         digest = hashlib.sha256(self._tail).hexdigest()
         return Mark(self._offset - len(self._tail), self._offset, digest, self._written_ns)
 
+    def lasting_mark(self) -> Mark:
+        """One that a copy has too, even if it was made before the last rows came."""
+        return (self.first_mark or self.mark())._replace(written_ns=self._written_ns)
+
     def is_at(self, path: Path) -> bool:
         with suppress(OSError):
             return os.path.samestat(os.fstat(self._file.fileno()), path.stat())
@@ -213,6 +216,8 @@ class LogFile(io.RawIOBase):
     def _wait(self, size: int) -> bytes:
         replaced_at = None
         while True:
+            if not self._late and self.is_current and _ends_line(self._tail):
+                self._late = self._log.stragglers()
             if self._late:
                 data, self._late = self._late[:size], self._late[size:]
                 return data
@@ -233,8 +238,7 @@ class LogFile(io.RawIOBase):
                     return b""
                 time.sleep(_POLL_S)
             else:
-                self._late = self._log.stragglers() if _ends_line(self._tail) else b""
-                time.sleep(0 if self._late else _POLL_S)
+                time.sleep(_POLL_S)
 
     def _read(self, size: int) -> bytes | None:
         """The next bytes, or None if those before them have changed."""

@@ -94,7 +94,9 @@ class Playlist:
             self._find_place(first, listed)
             for number, segment in enumerate(listed, first):
                 span, end = _byte_span(segment.byterange, end)
-                if number == self._next:
+                if number == self._next and segment.gap_tag:
+                    self._next, self._last_path = number + 1, urlsplit(segment.uri).path
+                elif number == self._next:
                     try:
                         header, data = self._content(segment, number, base, span)
                     except HTTPError as error:
