@@ -126,8 +126,10 @@ def test_rows_without_times_are_taken_for_new(feed):
 
 def test_doubtful_dates_on_a_pipe_are_known_by_their_text(feed):
     frame = FRAME.with_columns(pl.col("time").str.replace("2024-03-01T", "01/03/2024 "))
+    feed(frame[:300], "pipe")
     feed(frame[:500], "pipe")
-    assert feed(frame, "pipe") == 900
+    feed(frame[:700], "pipe", "--date-order", "mdy")
+    assert feed(frame, "csv") == 900
 
 
 def test_a_pipe_keeps_the_date_order_of_its_model(feed):
@@ -152,10 +154,10 @@ LAYOUT = Layout(["a", "b"], ["a", "b"], [], {}, Format("delimited", ".csv"), has
 HISTORY = 200_000
 
 
-def learnt(memory, rows, size=7001, seed=0):
+def learnt(memory, rows, size=7001, seed=0, has_dates=True):
     """The numbers of the rows that pass, when they come in blocks of this size."""
-    known, keys, passed = KnownRows(memory), Keys(LAYOUT), [np.empty(0, int)]
-    sieve = Sieve(known, LAYOUT, is_wary=True)
+    known, keys, passed = KnownRows(memory), Keys(LAYOUT, {}), [np.empty(0, int)]
+    sieve = Sieve(known, has_dates=has_dates, is_long=False, is_wary=True)
     for part in [*np.split(rows, range(size, len(rows), size)), None]:
         if part is None:
             block = sieve.close()
@@ -195,6 +197,13 @@ def test_old_rows_are_known_wherever_an_input_begins_and_ends(history, size, str
 def test_other_values_at_old_times_all_pass_in_order(history, size):
     rows = np.arange(1000, 9000)
     np.testing.assert_array_equal(learnt(history(), rows, size, seed=1), rows)
+
+
+def test_without_dates_a_replay_is_known_and_a_new_input_does_not_wait(history):
+    assert not len(learnt(history(), np.arange(3000), 37, has_dates=False))
+    sieve = Sieve(KnownRows(history()), has_dates=False, is_long=False, is_wary=True)
+    first = Block(np.ones((1, 2)), np.zeros(1, int), times=np.zeros(1, "datetime64[us]"))
+    assert len(sieve.push(Keys(LAYOUT, {}).given(first))) == 1
 
 
 def test_an_old_hole_is_filled(history):

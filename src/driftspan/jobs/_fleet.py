@@ -21,7 +21,7 @@ from driftspan.jobs._answers import Answers, Stretch
 from driftspan.jobs._checkpoint import Checkpoint
 from driftspan.jobs._job import Settings, print_lines
 from driftspan.jobs._journal import Entries, Journal
-from driftspan.jobs._known_rows import plain_keys
+from driftspan.jobs._known_rows import Keys
 from driftspan.jobs._pace import CHECKPOINT_S, LONGEST_UNSAVED_S, SAVING_SHARE, Pace
 from driftspan.jobs._runner import restore
 from driftspan.jobs._signals import Signals
@@ -71,7 +71,7 @@ class Fleet:
 
     def _unseen(self, block: Block, groups: Groups) -> tuple[Block, Groups]:
         """Give the rows their keys, and leave out those that their devices have had."""
-        keys = plain_keys(block, self._layout)
+        keys = Keys(self._layout, self._pipe.memory).plain(block)
         block, is_new = replace(block, keys=keys), np.ones(len(block), np.bool_)
         sifted, places = [], []
         for device, rows in groups:

@@ -99,20 +99,34 @@ def _merged(spans: Spans) -> Array:
 
 
 class Keys:
-    """Gives the rows of one reading of a stream their keys."""
+    """Gives the rows of one reading of a stream their keys.
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    Without a clock, a row's line stands in for its time. It does so for good in a model that has
+    had dates which could not be read, so that those rows are still known once they can.
+    """
+
+    def __init__(self, layout: Layout, memory: dict[str, Any]) -> None:
+        self._layout, self._by_line = layout, bool(memory.get("doubted_dates"))
+        self.has_dates = layout.has_dates and not self._by_line
         self._ticks = np.array([NAT])
         """The last few times."""
         self._alike = np.empty(0, np.int64)
         """The rows so far that have the last time."""
 
     def given(self, block: Block) -> Block:
-        return replace(block, keys=self.numbered(plain_keys(block, self._layout)))
+        return replace(block, keys=self.numbered(self.plain(block)))
+
+    def plain(self, block: Block) -> Array:
+        """Each row's by itself."""
+        sums = checksums(block.values, self._layout.sensors) if block.sums is None else block.sums
+        by_line = self._by_line or block.times is None
+        for name in self._layout.times if by_line else ():
+            sums = sums + text_checksums([str(cell) for cell in block.labels[name]])
+        ticks = block.lines if by_line else block.ticks
+        return np.column_stack([ticks, _key(ticks, sums), sums])
 
     def numbered(self, keys: Array) -> Array:
-        """Mend `plain_keys` in place, for rows without a time of their own."""
+        """Mend `plain` keys in place, for rows without a time of their own."""
         times = np.concatenate([self._ticks, keys[:, TIME]])
         own = slice(len(self._ticks), None)
         if (times[own] > times[own.start - 1 : -1]).all():
@@ -133,15 +147,6 @@ class Keys:
         self._ticks = times[-_FINE_STEPS - 1 :]
         self._alike = every[run_of == runs[-1]][-SINGLE_ROWS:]
         return keys
-
-
-def plain_keys(block: Block, layout: Layout) -> Array:
-    """Each row's by itself. Without a clock, its line stands in for its time."""
-    sums = checksums(block.values, layout.sensors) if block.sums is None else block.sums
-    for name in layout.times if block.times is None else ():
-        sums = sums + text_checksums([str(cell) for cell in block.labels[name]])
-    ticks = block.lines if block.times is None else block.ticks
-    return np.column_stack([ticks, _key(ticks, sums), sums])
 
 
 def _key(ticks: Array, sums: Array) -> Array:

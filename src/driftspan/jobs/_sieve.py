@@ -3,7 +3,7 @@
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.io.tables import NAT, Block, Layout
+from driftspan.io.tables import NAT, Block
 from driftspan.jobs._known_rows import CHECKSUM, KEY, SINGLE_ROWS, TIME, KnownRows, Spans
 
 # Another recording has other values at the same times. Fewer such rows than this are corrections.
@@ -20,8 +20,9 @@ class Sieve:
     is evidence against it. A sieve that `is_wary` skips rows only while the evidence allows.
     """
 
-    def __init__(self, known: KnownRows, layout: Layout, *, is_wary: bool) -> None:
-        self._known, self._layout, self._is_wary = known, layout, is_wary
+    def __init__(self, known: KnownRows, *, has_dates: bool, is_long: bool, is_wary: bool) -> None:
+        self._known, self._has_dates = known, has_dates
+        self._is_long, self._is_wary = is_long, is_wary
         self.n_skipped = self._evidence = 0
         self._recent_evidence = 0
         """Since the last step back in time."""
@@ -42,16 +43,16 @@ class Sieve:
     def passes(self, keys: Array) -> bool:
         """Whether these next rows are surely new. If so, they need no `push`."""
         # A long table's last row may come again with more readings.
-        is_open = self._layout.is_long and keys[0, TIME] == self._known.latest
+        is_open = self._is_long and keys[0, TIME] == self._known.latest
         if not self._is_over and (self._held or is_open or not self._known.lacks(keys)):
             return False
         self._last, self._next_in_line = keys[-1].copy(), None
-        self._is_over = self._is_wary and not self._layout.has_dates
+        self._is_over = self._is_wary and not self._has_dates
         return True
 
     def skips(self, keys: Array) -> bool:
         """Whether these next rows are plainly a replay. If so, they need no `push` either."""
-        is_doubtful = self._held or self._layout.is_long or self._recent_evidence < 0
+        is_doubtful = self._held or self._is_long or self._recent_evidence < 0
         if self._is_over or is_doubtful or not self._known.has_in_turn(keys):
             return False
         n_changes = int(np.count_nonzero(self._are_changes(keys)))
@@ -74,7 +75,7 @@ class Sieve:
 
     def _without_repeats(self, block: Block) -> Block:
         """A log may repeat rows itself, and the spans were made without them."""
-        if not self._layout.has_dates:
+        if not self._has_dates:
             return block
         keys = np.concatenate([self._looked_up, _keys(block)[:, KEY]])
         is_first = np.zeros(len(keys), np.bool_)
@@ -88,7 +89,7 @@ class Sieve:
         spans, keys = self._known.spans(), _keys(block)
         ticks, span_of = keys[:, TIME], _look_up(spans, keys[:, KEY])
         is_back = ticks < np.append(self._last[TIME], ticks[:-1])
-        count = len(block) - (0 if is_last else self._n_in_doubt(spans, span_of, ticks, is_back))
+        count = len(block) - (0 if is_last else self._n_in_doubt(spans, span_of, keys, is_back))
         is_known = self._with_fringes(spans, span_of, ticks)[:count]
         block, self._held = block[:count], block[count:] if count < len(block) else None
         if not count:
@@ -97,18 +98,22 @@ class Sieve:
         self._last, last_span = keys[count - 1].copy(), span_of[count - 1]
         self._next_in_line = int(spans.length[: last_span + 1].sum()) if last_span >= 0 else None
         is_skipped = is_known & is_believed if self._is_wary else is_known
-        if self._is_wary and not self._layout.has_dates:
+        if self._is_wary and not self._has_dates:
             # Such times come round again, so only the start of an input can be a replay.
             is_skipped = np.minimum.accumulate(is_skipped)
             self._is_over = not is_skipped[-1]
         self.n_skipped += int(is_skipped.sum())
         return block[~is_skipped]
 
-    def _n_in_doubt(self, spans: Spans, span_of: Array, ticks: Array, is_back: Array) -> int:
+    def _n_in_doubt(self, spans: Spans, span_of: Array, keys: Array, is_back: Array) -> int:
         """The number of last rows that the next ones may yet show to be known."""
+        ticks = keys[:, TIME]
         is_around = (spans.earliest <= ticks[-1]) & (ticks[-1] <= spans.latest)
-        lengths = spans.length[is_around & ((spans.length > 1) | self._layout.is_long)]
+        lengths = spans.length[is_around & ((spans.length > 1) | self._is_long)]
         first = int(np.flatnonzero(np.append(True, span_of >= 0))[-1])
+        # Without dates, every new input begins at old times, and must not wait for that.
+        if not (self._has_dates or np.isin(keys[first:, KEY], spans.first).any()):
+            return 0
         restart = max(first, int(np.flatnonzero(is_back).max(initial=0)))
         if restart or is_back[0]:
             self._n_unknown = 0
@@ -123,7 +128,7 @@ class Sieve:
         A long table may do so inside a row, whose readings then differ.
         """
         is_known: Array = span_of >= 0
-        most = spans.length - (not self._layout.is_long)
+        most = spans.length - (not self._is_long)
         in_line = self._next_in_line
         before = -1 if in_line is None else int(spans.length.cumsum().searchsorted(in_line))
         gaps = np.flatnonzero(np.diff(is_known, prepend=True, append=True)).reshape(-1, 2)

@@ -161,7 +161,7 @@ class TableJob(Job[Block]):
     def overlaps(self) -> bool:
         if not (self.known and self._is_recognisable()):
             return False
-        trial = Sieve(self.known, self.layout, is_wary=False)
+        trial = self._new_sieve(is_wary=False)
         with closing(self.read()) as blocks:
             for block in blocks:
                 assert block.keys is not None
@@ -196,9 +196,13 @@ class TableJob(Job[Block]):
         self.known.add(block.keys)
 
     def _begin_reading(self) -> None:
-        self.keys = Keys(self.layout)
+        self.keys = Keys(self.layout, self.memory)
         if self.continues and self._is_recognisable():
-            self.sieve = Sieve(self.known, self.layout, is_wary=self.live)
+            self.sieve = self._new_sieve(is_wary=self.live)
+
+    def _new_sieve(self, *, is_wary: bool) -> Sieve:
+        has_dates = bool(self.keys and self.keys.has_dates)
+        return Sieve(self.known, has_dates=has_dates, is_long=self.layout.is_long, is_wary=is_wary)
 
     def _is_recognisable(self) -> bool:
         """Without times, equal rows may well be new ones, unless they stand in the same log."""

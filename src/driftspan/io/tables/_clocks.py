@@ -131,15 +131,14 @@ def _with_date_order(
     if survey.live and (same := [clocks[k] for k in possible if clocks[k].order == earlier]):
         memory["date_order"] = earlier
         return same[0]
-    is_clear = len(possible) == 1 or (found[1] == "." and best.order == "dmy")
-    if is_clear and not (survey.live and earlier == ""):
+    if len(possible) == 1 or (found[1] == "." and best.order == "dmy"):
         return best
     if survey.live:
         notes.append(
             f"The day and month of {cell!r} could be either way round, so the times are only "
             "passed through. Say which with --date-order dmy or mdy."
         )
-        memory["date_order"] = ""
+        memory["date_order"], memory["doubted_dates"] = None, True
         return replace(best, order="")
     notes.append(
         f"The day and month of {cell!r} could be either way round, and were read "

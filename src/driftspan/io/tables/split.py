@@ -25,7 +25,7 @@ from driftspan.io.tables._types import (
 )
 
 MAX_STREAMS = 100_000
-SHARED_MEMORY = ("log", "date_order")
+SHARED_MEMORY = ("log", "date_order", "doubted_dates")
 """What each device's state keeps for the whole table."""
 _SPILL_CELLS = 4_000_000
 
