@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNEL_TESTS := $(addprefix tests/,kernels trackers baselines batch sensing monitor video doa spectrum)
+KERNEL_TESTS := $(addprefix tests/,kernels trackers baselines batch sensing monitor video doa spectrum io/test_decimals.py)
 
 .PHONY: demo test bounds lint bench
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from driftspan.errors import InputError
-from driftspan.io.tables import _file, _text
+from driftspan.io.tables import _delimited, _file, _text
 
 NAMES = ["Temp °C", "flow", "Leitwert µS", "level", "pump"]
 TIMES = ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p"]
@@ -87,6 +87,7 @@ def test_the_same_values_or_a_named_doubt(read, monkeypatch, batch):
     for seed in range(40 * batch, 40 * batch + 40):
         rng = np.random.default_rng(seed)
         data, suits_pipe, values, n_lines = write(rng)
+        monkeypatch.setattr(_delimited, "_DECIMALS_BYTES", 1000)
         monkeypatch.setattr(_text, "CHUNK_BYTES", int(rng.choice([400, 4000, 1 << 20])))
         monkeypatch.setattr(_file, "SMALL_FILE_BYTES", seed % 2 << 20)
         try:

@@ -1,7 +1,7 @@
 """What the text of one cell means: a number, a time, a state, a missing value or something else."""
 
 import re
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 import polars as pl
 
@@ -50,7 +50,7 @@ _OTHER_SIGNS = str.maketrans("−－＋．，０１２３４５６７８９", "-
 _LONGEST_VALUE = 64
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     MISSING = auto()
     NUMBER = auto()
     TIME = auto()

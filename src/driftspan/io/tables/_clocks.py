@@ -85,7 +85,7 @@ def _numeric_clock(name: str, values: Array) -> Clock:
 
 def _ticks_in_any_order(clock: Clock, labels: Columns) -> Array:
     ticks = clock.ticks(labels)
-    for order in DATE_ORDERS[1:] if (ticks == NAT).any() else ():
+    for order in DATE_ORDERS[1:] if clock.has_dates and (ticks == NAT).any() else ():
         ticks = np.maximum(ticks, _in_order(clock, order).ticks(labels))
     return ticks
 

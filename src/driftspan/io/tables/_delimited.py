@@ -34,6 +34,9 @@ _FEW_LINES = 8
 _MOST_THREADS = 4
 # Polars' own reader pays for each column, and repays it only on enough rows.
 _FEWEST_ROWS_PER_COLUMN = 2
+# A smaller table would not repay the loading of a kernel. Each label takes a buffer of this size.
+_DECIMALS_BYTES, _MOST_LABELS = 1 << 20, 16
+_LIKE_ZLIB = (b"x^", b"x\x01")  # Polars would try to unpack text that begins so.
 _INFLUX_COLUMNS = {"column_1", "result", "table", "_start", "_stop", "_time", "_value"}
 
 
@@ -106,7 +109,7 @@ class DelimitedReader(Reader):
             yield from super().glance(labels)
             return
         for first, _, data in self._body():
-            lines = pl.read_lines(data.replace(b'"', b"") if b'"' in data else data).to_series()
+            lines = _lines_of(data.replace(b'"', b"") if b'"' in data else data)
             lines = lines.str.head(_LONGEST_TIME) if not last else lines
             fields = lines.str.split_exact(separator, last).struct.unnest().get_columns()
             passed = {name: tidy(fields[self._position[name]]) for name in labels}
@@ -243,9 +246,15 @@ class DelimitedReader(Reader):
         """A quicker way to the same result, for a chunk of nothing but plain numbers and labels."""
         separator, width = self.dialect.separator, len(self.names)
         first, count, data = chunk
-        if count < _FEWEST_ROWS_PER_COLUMN * width + 40 or width == 1 or mark is None:
+        if mark is None or separator in (ALIGNED, " ", mark):
             return None
-        if separator in (ALIGNED, " ", mark) or any(byte in data for byte in b'"#\0\x1a'):
+        if len(data) >= _DECIMALS_BYTES and (
+            cells := self._parse_decimals(chunk, sensors, labels, mark)
+        ):
+            return cells
+        if count < _FEWEST_ROWS_PER_COLUMN * width + 40 or width == 1:
+            return None
+        if data.startswith(_LIKE_ZLIB) or any(byte in data for byte in b'"#\0\x1a'):
             return None
         if count_byte(data, separator) != count * (width - 1) or (
             b"\xef" in data and b"\xef\xbb\xbf" in data
@@ -276,6 +285,27 @@ class DelimitedReader(Reader):
         passed = {name: texts[self._position[name]] for name in labels}
         return Cells(line_range(first, count), passed, numbers)
 
+    def _parse_decimals(
+        self, chunk: Chunk, sensors: list[str], labels: list[str], mark: str
+    ) -> Cells | None:
+        """Quicker still, if the numbers have few digits and no exponents."""
+        titles, chosen = self.dialect.head.titles, [self._position[name] for name in sensors]
+        # A repeated header must not pass for a row of numbers.
+        has_words = not titles or any(kind_of(titles[j]) is Kind.TEXT for j in chosen)
+        if not (sensors and has_words) or len(self.names) - len(sensors) > _MOST_LABELS:
+            return None
+        from driftspan.io.tables._decimals import parse_decimals
+
+        places = np.full(len(self.names), -1)
+        places[chosen] = range(len(sensors))
+        places[places < 0] = -1 - np.arange(len(self.names) - len(sensors))
+        parsed = parse_decimals(chunk.data, chunk.n_lines, places, self.dialect.separator, mark)
+        if parsed is None:
+            return None
+        texts = {name: parsed[1][-1 - places[self._position[name]]] for name in labels}
+        passed = {name: tidy(_lines_of(text)) for name, text in texts.items()}
+        return Cells(line_range(chunk.first, chunk.n_lines), passed, parsed[0])
+
     def _has_odd_row(
         self, data: bytes, columns: list[pl.Series], texts: dict[int, pl.Series]
     ) -> bool:
@@ -297,6 +327,12 @@ class DelimitedReader(Reader):
             if titled is None
             else (texts[titled] == titles[titled]).any()
         )
+
+
+def _lines_of(data: bytes) -> pl.Series:
+    if data.startswith(_LIKE_ZLIB):
+        return _lines_of(b"\n" + data)[1:]
+    return pl.read_lines(data).to_series()
 
 
 def _ahead(
