@@ -35,7 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # A column's name may not fit the console's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     with logging_to_stderr():
-        _build_app()(args=arguments, prog_name="driftspan")
+        # The commands expand their own globs. Click would also rewrite the % in a URL.
+        _build_app()(args=arguments, prog_name="driftspan", windows_expand_args=False)
 
 
 def _build_app() -> typer.Typer:

@@ -4,12 +4,14 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from driftspan._files import move, when_free
 from driftspan.io.parts import Parts, checksum, size_of
 
 _DATED = re.compile(
@@ -105,7 +107,7 @@ class LiveParts(Parts):
     def append(self, name: str, data: bytes | memoryview) -> None:
         self._clear()
         path, is_started = self.output / name, self.started(name)
-        with path.open("ab" if is_started else "wb") as file:
+        with when_free(path, lambda: path.open("ab" if is_started else "wb")) as file:
             file.write(data)
             self._ledger.finished_bytes[name] = file.tell()
         self._unsynced.add(path)
@@ -116,7 +118,7 @@ class LiveParts(Parts):
         """Return the result's own path, after giving any file there a dated name."""
         self._clear()
         if (path := self.output / name).exists():
-            path.rename(self.output / self._dated_name(name))
+            move(path, self.output / self._dated_name(name))
             self._ledger.finished_bytes.pop(name, None)
         self._containers.add(path)
         return path
@@ -188,7 +190,9 @@ class LiveParts(Parts):
             for path in paths:
                 size -= size_of(path)
                 if not is_protected(path):
-                    path.unlink(missing_ok=True)
+                    # On Windows, one that is open elsewhere stays until the next turn.
+                    with suppress(PermissionError):
+                        path.unlink(missing_ok=True)
 
     def _clear(self) -> None:
         while self._superseded:

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from driftspan._files import sync_folder
+from driftspan._files import move, sync_file, sync_folder
 
 FOLDER = ".parts"
 _CHECKED_BYTES = 1 << 16
@@ -190,8 +190,7 @@ class Parts:
     def commit(self) -> dict[str, Any]:
         """Force the parts to disk, and return the ledger that describes them."""
         for path in self._unsynced:
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
+            sync_file(path)
         for folder in self._new_entries:
             sync_folder(folder)
         self.is_durable = True
@@ -222,14 +221,14 @@ class Parts:
         for name, dated in dated_names.items():
             source, target = self.output / Path(name).name, self.output / Path(dated).name
             if self._is_ours() and source.exists() and not target.exists():
-                source.rename(target)
+                move(source, target)
                 sync_folder(self.output)
         staged_files, self._ledger.staged_files = self._ledger.staged_files, {}
         if staged_files and self._is_ours():
             for name, staged in staged_files.items():
                 # The names may come from a state file, so they are never trusted as paths.
                 if (source := self.folder / Path(staged).name).exists():
-                    source.replace(self.output / Path(name).name)
+                    move(source, self.output / Path(name).name)
             if self.is_durable:
                 sync_folder(self.output)
             self.discard()

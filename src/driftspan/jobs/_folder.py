@@ -60,16 +60,19 @@ def occupied(folder: Path) -> Iterator[None]:
         raise InputError(f"{folder} is a file; expected a folder for the results.")
     is_new = not folder.exists()
     make_folder(folder)
-    with locked(folder, folder / LOCK):
-        try:
-            for name in (SUMMARY, REPORT, SHARED_SCRIPT, "*.csv"):
-                remove_leftovers(folder, name)
-            yield
-        finally:
+    try:
+        with locked(folder, folder / LOCK):
+            try:
+                for name in (SUMMARY, REPORT, SHARED_SCRIPT, "*.csv"):
+                    remove_leftovers(folder, name)
+                yield
+            finally:
+                with suppress(OSError):  # Windows refuses; there the lock's release removes it.
+                    (folder / LOCK).unlink()
+    finally:
+        if is_new:
             with suppress(OSError):
-                (folder / LOCK).unlink()
-                if is_new:
-                    folder.rmdir()
+                folder.rmdir()
 
 
 def remove_leftovers(folder: Path, pattern: str) -> None:
@@ -80,7 +83,9 @@ def remove_leftovers(folder: Path, pattern: str) -> None:
 
 def existing_results(folder: Path, patterns: Iterable[str]) -> list[Path]:
     present = [path.name for path in folder.iterdir()] if folder.is_dir() else []
-    return [folder / name for name in sorted(present) if _is_result(name, patterns)]
+    # Where case is ignored, as on macOS, a user's Scores.csv has the place of scores.csv.
+    names = {name for own in present for name in (own, own.lower()) if _is_result(name, patterns)}
+    return [folder / name for name in sorted(names) if os.path.lexists(folder / name)]
 
 
 def _is_result(name: str, patterns: Iterable[str]) -> bool:

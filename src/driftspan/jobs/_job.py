@@ -1,5 +1,6 @@
 """What a job must supply to the runner."""
 
+import errno
 import logging
 import shutil
 import sys
@@ -331,5 +332,10 @@ class Job(ABC, Generic[BlockT]):
 
 
 def print_lines(lines: bytes, /) -> None:
-    sys.stdout.buffer.write(lines)
-    sys.stdout.buffer.flush()
+    try:
+        sys.stdout.buffer.write(lines)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # How Windows says that the reader has gone.
+            raise BrokenPipeError from error
+        raise

@@ -8,6 +8,9 @@ from typing import Any, Self, TypeVar
 
 _Item = TypeVar("_Item")
 
+# Windows sends no SIGTERM: a service manager stops a program with Ctrl-Break.
+_STOPPING = signal.SIGINT, getattr(signal, "SIGBREAK", signal.SIGTERM)
+
 
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the job."""
@@ -29,7 +32,7 @@ class Signals:
     def __enter__(self) -> Self:
         # Cluster workers run jobs on other threads, where handlers cannot be set.
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in _STOPPING:
                 self._previous[number] = signal.signal(number, self._handle)
         return self
 

@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from driftspan._files import open_shared
 from driftspan.errors import InputError
 
 _POLL_S = 0.05
@@ -271,7 +272,7 @@ class LogFile(io.RawIOBase):
 
 
 def _open(path: Path) -> Any:
-    return gzip.open(path) if path.suffix == ".gz" else path.open("rb", buffering=0)
+    return gzip.open(path) if path.suffix == ".gz" else open_shared(path)
 
 
 def _is_same(first: Path, second: Path) -> bool:
