@@ -7,21 +7,15 @@ from pathlib import Path
 import pytest
 
 from driftspan.trackers.robust import _tracker
+from tests.manual import blocks, run_page
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "example"}
-    for example in examples(page):
-        exec(compile(example, page.name, "exec"), namespace)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def test_examples_run(page, cli):
+    run_page(page, cli)
 
 
 def test_docstring_example():
