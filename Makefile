@@ -18,6 +18,8 @@ lint: .venv/everything
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 
 # These variables pin OpenBLAS to older instructions, which would slow the peers down.
 bench: .venv/everything
