@@ -147,7 +147,7 @@ class Sweep:
         error_covariances /= np.maximum(
             np.abs(error_covariances).max(axis=(1, 2), keepdims=True) / _PRIOR_VARIANCE, 1
         )
-        state.error_covariances[:] = (error_covariances + error_covariances.mT) / 2
+        state.error_covariances[:] = (error_covariances + error_covariances.swapaxes(1, 2)) / 2
         state.basis[:], state.covariance[:] = basis, covariance
         state.decoder[:] = np.linalg.inv(self._view(anchors, basis))
         state.trend[:] = state.unexplained[:] = state.anchor_covariance[:] = 0
@@ -162,7 +162,7 @@ class Sweep:
         return view
 
     def _amplification(self, anchors: Array, basis: Array) -> float:
-        strengths = np.linalg.svdvals(self._view(anchors, basis))
+        strengths = np.linalg.svd(self._view(anchors, basis), compute_uv=False)
         return float(np.sum(1 / (strengths**2 + 1e-30)) / self.n_cells)
 
 
