@@ -110,7 +110,7 @@ def test_timelines_show_values_and_zoom_together(cli, browse):
     assert zoomed[0][0].startswith("2024-03-02 07:")
 
     score.hover()
-    score.get_by_label("Reset axes").click()
+    score.locator("[data-title='Reset axes']").click()
     expect(first_day).to_have_count(1)
     assert np.array_equal(np.array(x_ranges(page), "M8[s]"), np.array(whole, "M8[s]"))
     page.get_by_text("Zoom the timeline to it").click()
