@@ -198,6 +198,13 @@ def test_a_pipe_gives_one_line_a_frame(cli, is_raw):
     assert lines[-1]["time_s"] == 2.36
 
 
+def test_a_pipe_goes_on_after_a_change_of_size(cli):
+    parts = visit(20, ()), visit(20, (), 96, 128)
+    data = b"".join(encoded(part, codec="libx264", kind="mpegts") for part in parts)
+    assert "changed to 128x96" in cli("video", "-", "-o", "out", "--no-report", stdin=data).stderr
+    assert read_clip("out/masks.mkv")[0].shape == (40, 48, 64)
+
+
 def test_a_stalled_stream_reconnects_with_its_model_and_shows_no_password(cli):
     frames = visit(40, range(20, 30))
     with camera((encoded(frames[:20]), "stall"), (encoded(frames[20:]), "close")) as url:

@@ -80,13 +80,13 @@ class Fleet:
             except DriftspanError as error:
                 self._fail(device, error)
                 continue
-            if job and job.keys and job.sieve:
-                keys[rows] = own = job.keys.numbered(keys[rows])
-                if job.sieve.passes(own):
+            if job and job.admission and (sieve := job.admission.sieve):
+                keys[rows] = own = job.admission.keys.numbered(keys[rows])
+                if sieve.passes(own):
                     continue
                 is_new[rows] = False
-                if not job.sieve.skips(own):
-                    sifted.append(new := job.sieve.push(block[rows]))
+                if not sieve.skips(own):
+                    sifted.append(new := sieve.push(block[rows]))
                     # Rows that were held back come where the first of this block did.
                     places.append(rows[np.maximum(np.arange(-len(new), 0) + len(rows), 0)])
         if is_new.all():
@@ -120,8 +120,8 @@ class Fleet:
                     numbers[rows] = range(job.position, job.position + len(rows))
                     job.position += len(rows)
                     answered[id(job.layout.sensors)].append((job, rows, answers))
-                    if block.keys is not None:
-                        job.known.add(block.keys[rows])
+                    if job.admission and block.keys is not None:
+                        job.admission.known.add(block.keys[rows])
                     if self._journal:
                         self._unsaved.setdefault(device, self._journal.n_segments)
                     continue
@@ -156,8 +156,8 @@ class Fleet:
 
     def finish(self) -> list[Outcome]:
         """Save every state; after a signal, only as many as there is time for."""
-        for sieve in [job.sieve for job in self._jobs.values() if job.sieve]:
-            if rest := sieve.close():
+        for job in list(self._jobs.values()):
+            for rest in job.admitted((), is_last=True):
                 self._answer(rest, list(group_rows(rest, self._by)))
         self._save(np.inf)
         if self._signals.received:
@@ -193,7 +193,8 @@ class Fleet:
         if saved and saved.live and job.announcer:
             job.position = saved.position  # The rows of open events keep their numbers.
         self._jobs[device] = job
-        if has_new_options:  # The journal must not be replayed under the old ones.
+        # The journal must not be replayed under old options, and a log may be rotated at any time.
+        if has_new_options or (path and job.follows and len(self._jobs) == 1):
             self._write([device])
         return job
 
@@ -246,7 +247,7 @@ class Fleet:
 
 
 def _skipped(job: TableJob) -> dict[str, int | float]:
-    return {"rows_skipped": job.sieve.n_skipped} if job.sieve and job.sieve.n_skipped else {}
+    return {"rows_skipped": job.n_known} if job.n_known else {}
 
 
 def _label(texts: list[str], rows: Array, row: int) -> str:

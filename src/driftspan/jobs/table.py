@@ -23,11 +23,10 @@ from driftspan.errors import InputError, StateError
 from driftspan.io import writers
 from driftspan.io.parts import Parts
 from driftspan.io.tables import Block, Layout, OpenLine, Source, TableFile, line_of
+from driftspan.jobs._admission import Admission
 from driftspan.jobs._answers import Answers, Stretch
 from driftspan.jobs._calendar import Calendar
 from driftspan.jobs._job import Job, Summary, print_lines
-from driftspan.jobs._known_rows import TIME, Keys, KnownRows
-from driftspan.jobs._sieve import Sieve
 from driftspan.jobs._table_bookmark import TableBookmark
 from driftspan.jobs._table_counts import TableCounts, columns_note, known_note, listing
 
@@ -50,13 +49,11 @@ class TableJob(Job[Block]):
 
     layout: Layout
     counts: TableCounts
-    known: KnownRows
 
     def __init__(self, source: Source, freeze: bool | None = None) -> None:
         super().__init__(source.name, live=source.live, freeze=freeze)
         self.source, self.follows = source, source.follows
-        self.keys: Keys | None = None
-        self.sieve: Sieve | None = None
+        self.admission: Admission | None = None
         self.inputs += source.inputs
         self._held: list[Block] = []
         self.outbox: list[tuple[Block, Array, Answers]] | None = None
@@ -64,6 +61,8 @@ class TableJob(Job[Block]):
         self.new_columns: frozenset[str] | None = None
         """Those that the row file lacks, because an earlier version began it."""
         self._held_from = 0
+        self._held_in: object = None
+        """The mark of the followed file in which the held rows began."""
         self._writer: writers.CellWriter | None = None
         self._order: list[int] | None = None
         self._calendar: Calendar | None = None
@@ -123,8 +122,9 @@ class TableJob(Job[Block]):
         self._follow(expected or self.layout.sensors)
         self.memory.setdefault("left_out", list(self.layout.left_out))
         if self.has_state:
-            self.known = KnownRows(self.memory)
-            self._begin_reading()
+            self.admission = Admission(
+                self.layout, self.memory, live=self.live, follows=self.follows
+            )
         if self.live and isinstance(self.source, TableFile):
             for note in columns_note(self.layout), *self.layout.notes:
                 self.announce(note)
@@ -138,8 +138,8 @@ class TableJob(Job[Block]):
             )
 
     def read(self) -> Generator[Block, None, None]:
-        if self.has_state:
-            self._begin_reading()
+        if self.admission:
+            self.admission.restart()
         is_told = not self.live
         for block in self.admitted(self.source.blocks(), is_last=True):
             if self.n_known and len(block) and not is_told:
@@ -149,27 +149,15 @@ class TableJob(Job[Block]):
 
     def admitted(self, blocks: Iterable[Block], *, is_last: bool = False) -> Iterator[Block]:
         """Arrange the next rows for the model, and leave out those that it has had."""
-        for block in map(self.arranged, blocks):
-            block = self.keys.given(block) if self.keys else block
-            if self.sieve:
-                block, self.n_known = self.sieve.push(block), self.sieve.n_skipped
+        blocks, admission = map(self.arranged, blocks), self.admission
+        for block in admission.admitted(blocks, is_last=is_last) if admission else blocks:
+            self.n_known = admission.n_skipped if admission else 0
             yield block
-        if self.sieve and is_last:
-            rest, self.n_known = self.sieve.close(), self.sieve.n_skipped
-            yield from [rest] if rest else ()
+        self.n_known = admission.n_skipped if admission else 0
 
     def overlaps(self) -> bool:
-        if not (self.known and self._is_recognisable()):
-            return False
-        trial = self._new_sieve(is_wary=False)
         with closing(self.read()) as blocks:
-            for block in blocks:
-                assert block.keys is not None
-                trial.push(block)
-                if block.keys[-1, TIME] > self.known.latest:
-                    break
-        trial.close()
-        self.continues = trial.suggests_replay
+            self.continues = bool(self.admission and self.admission.finds_overlap(blocks))
         return self.continues
 
     def open_line(self, block: Block) -> tuple[int, OpenLine] | None:
@@ -193,20 +181,8 @@ class TableJob(Job[Block]):
 
     def remember(self, block: Block) -> None:
         assert block.keys is not None
-        self.known.add(block.keys)
-
-    def _begin_reading(self) -> None:
-        self.keys = Keys(self.layout, self.memory)
-        if self.continues and self._is_recognisable():
-            self.sieve = self._new_sieve(is_wary=self.live)
-
-    def _new_sieve(self, *, is_wary: bool) -> Sieve:
-        has_dates = bool(self.keys and self.keys.has_dates)
-        return Sieve(self.known, has_dates=has_dates, is_long=self.layout.is_long, is_wary=is_wary)
-
-    def _is_recognisable(self) -> bool:
-        """Without times, equal rows may well be new ones, unless they stand in the same log."""
-        return bool(self.layout.times) or self.follows
+        assert self.admission
+        self.admission.known.add(block.keys)
 
     def arranged(self, block: Block) -> Block:
         """Put a block's sensors in the model's order."""
@@ -242,7 +218,9 @@ class TableJob(Job[Block]):
 
     @property
     def holds_samples(self) -> bool:
-        return bool(self._held)
+        # Other devices' checkpoints move the place in a log on, past the file of these rows.
+        is_behind = self.follows and self._held_in not in self.memory["log"]["files"]
+        return bool(self._held) and not is_behind
 
     def flush(self) -> None:
         if self._held:
@@ -313,7 +291,9 @@ class TableJob(Job[Block]):
             if warm_up == 0 or answers.ready.any():
                 yield piece, rows, answers
             else:
-                self._held_from = self._held_from if self._held else row
+                if not self._held:
+                    self._held_from = row
+                    self._held_in = self.memory["log"]["files"][-1] if self.follows else None
                 self._held.append(piece)
                 if not model.warmup_remaining:
                     yield self._in_hindsight()

@@ -25,6 +25,7 @@ from driftspan.io.video._sources import Pictures, Source, SourceOptions
 
 _LONGEST_PAUSE_S = 2.0
 _TIMED_OUT = "timed out"
+_MOTION_JPEG = "mpjpeg"  # It has no timestamps, and FFmpeg makes up 25 frames a second.
 _TLS_PORTS = {"https": 443, "rtsps": 322, "rtmps": 443}
 _UDP_BUFFER_BYTES = 4 << 20  # A keyframe comes all at once.
 # The segments of a playlist come in bursts, and may wait this long for their turn.
@@ -98,7 +99,9 @@ class CameraSource(Source):
                 self.outage = cause
             if cause != told:
                 _log.warning(f"{self.name}: {(told := cause)}; trying again.")
-            if self._stop.wait(min(_LONGEST_PAUSE_S, 0.125 * 2 ** min(failures, 10))):
+            # A playlist keeps only its last few segments.
+            longest_s = min(_LONGEST_PAUSE_S, self._clock.slack_s / 2 or math.inf)
+            if self._stop.wait(min(longest_s, 0.125 * 2 ** min(failures, 10))):
                 return
 
     def _refuse_if_hopeless(self, error: Exception) -> None:
@@ -170,6 +173,8 @@ class CameraSource(Source):
                         return True
                 # A server that outruns any camera, hangs up and starts again alike has a recording.
                 self._replayed = opening if 2 * waited_s < n_pictures / self.frame_rate else None
+                if container.format.name == _MOTION_JPEG and not is_recording:
+                    picture = picture._replace(stamp=came_at)
                 if not is_recording:
                     yield picture._replace(taken_at=came_at, begins_anew=n_pictures == 1)
                 elif n_pictures > n_known:
