@@ -98,6 +98,17 @@ def test_the_report_lists_the_sources(cli):
     assert "434,22" in page or "434,219" in page
 
 
+def test_a_live_run_lists_each_transmission_once_across_a_stop(cli, piped):
+    samples = make_capture(RING, EMITTERS, 0.5).view(np.float32) * 128 + 128
+    command = "doa", "-", *RADIO, "--sample-type", "cu8", "--state", "s", "-o", "out"
+    for half in np.split(samples.astype(np.uint8), 2):
+        piped(half.tobytes())
+        with sys.stdin, pytest.raises(SystemExit, match="0"):
+            main(list(map(str, command)))
+    assert sorted(pl.read_csv("out/sources.csv")["transmission"]) == list(range(1, 12))
+    assert pl.read_csv("out/events.csv")["id"].value_counts()["count"].to_list() == [1] * 9
+
+
 def test_a_pipe_is_answered_for_each_transmission(capsys, piped):
     piped(BYTES)
     with pytest.raises(SystemExit):

@@ -71,7 +71,7 @@ class RadioJob(RecordingJob):
             )
         self._n_kept, self.counts.n_published = self.counts.n_published, self.counts.n_ended
         self._write(pending := self.model.pending())
-        if self.lists_events:
+        if self.lists_events and not (self.live and self.has_state):  # Else the next run ends them.
             self.tell(self._as_told(pending))
         super().finish()
 
