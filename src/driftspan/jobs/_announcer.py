@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from driftspan.jobs._events import OFFLINE, Event, time_of_day
+from driftspan.jobs._events import OFFLINE, Event, Message, time_of_day
 from driftspan.jobs._folder import plain
 from driftspan.jobs._job import Job, Settings, print_lines
-from driftspan.jobs._outbox import Message, Outbox
 from driftspan.jobs._silence import SilenceWatch
+
+if TYPE_CHECKING:
+    from driftspan.jobs._outbox import Outbox
 
 # An open event is told again after the first wait if its gist has changed, and after the second
 # anyway. Both double each time, so an event of a month makes a few dozen messages at most.
@@ -32,6 +34,8 @@ def announcing(settings: Settings, job: Job[Any]) -> Iterator[Settings]:
     if settings.announcer or not (settings.events or settings.notify):
         yield settings
         return
+    from driftspan.jobs._outbox import Outbox
+
     with ExitStack() as stack:
         receivers = []
         if settings.notify:
@@ -67,7 +71,7 @@ class Announcer:
     """Makes the messages of all the streams of one command. Any thread may call it."""
 
     def __init__(
-        self, settings: Settings, job: Job[Any], outbox: Outbox, wake: Callable[[], None] | None
+        self, settings: Settings, job: Job[Any], outbox: "Outbox", wake: Callable[[], None] | None
     ) -> None:
         self._settings, self._outbox, self._wake = settings, outbox, wake
         state = settings.state

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from driftspan.io.live_parts import LiveParts, is_dated, today
+from driftspan.io.live_parts import LiveParts, today
 from driftspan.jobs import _folder
 from driftspan.jobs._job import Job
 
@@ -56,11 +56,6 @@ class Days:
                 self._prune()
             parts.note_day(day)
             yield block[start:stop]
-
-    def results(self) -> list[str]:
-        """The names of the results in the folder, but for those of earlier days."""
-        names = (p.name for p in _folder.existing_results(self._parts.output, self._job.outputs))
-        return [n for n in names if not is_dated(n) and n not in (_folder.SUMMARY, _folder.REPORT)]
 
     def _prune(self) -> None:
         inputs = _folder.identify(self._job.inputs).keys()

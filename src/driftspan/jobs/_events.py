@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 EVENTS = "events.csv"
 OFFLINE, ONLINE = "offline", "online"
 
+Message = dict[str, Any]
+"""What is said of an event at one moment; docs/live.md lists its entries."""
+
 
 class Event(NamedTuple):
     """Something that a person would want to be told, as it stands now.

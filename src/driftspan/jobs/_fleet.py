@@ -23,7 +23,7 @@ from driftspan.jobs._job import Settings, print_lines
 from driftspan.jobs._journal import Entries, Journal
 from driftspan.jobs._known_rows import Keys
 from driftspan.jobs._pace import CHECKPOINT_S, LONGEST_UNSAVED_S, SAVING_SHARE, Pace
-from driftspan.jobs._runner import restore
+from driftspan.jobs._restore import restore
 from driftspan.jobs._signals import Signals
 from driftspan.jobs._stream_index import MakeJob, Outcome, stream_name
 from driftspan.jobs.table import TableJob

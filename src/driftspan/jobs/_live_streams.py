@@ -105,7 +105,7 @@ class _Runs:
             self._checkpoints.spend(self._save_some)
         if self._settings.output and self._reports.is_due:
             behind = [run for _, run in self._running.values() if run.is_report_behind]
-            if behind and self._reports.wants(any(run.has_unreported_event for run in behind)):
+            if behind and self._reports.wants(any(run.overview.lacks_an_event for run in behind)):
                 self._reports.spend(partial(self._refresh_some, behind))
 
     def _save_some(self) -> int:
@@ -119,13 +119,14 @@ class _Runs:
 
     def _refresh_some(self, behind: list[Run]) -> int:
         deadline, n_bytes = time.monotonic() + _TURN_S, 0
-        for run in sorted(behind, key=lambda run: (not run.has_unreported_event, run.refreshed_at)):
-            run.settings = run.settings.for_one_of(len(self._streams))
-            n_bytes += run.refresh()
+        for run in sorted(
+            behind, key=lambda run: (not run.overview.lacks_an_event, run.overview.refreshed_at)
+        ):
+            n_bytes += run.overview.refresh(run.settings.for_one_of(len(self._streams)))
             if time.monotonic() > deadline:
                 break
         outcomes = {
-            device: Outcome.of(device, run.summary | {"rows": job.position})
+            device: Outcome.of(device, run.overview.latest | {"rows": job.position})
             for device, (job, run) in self._running.items()
         }
         command = behind[0].job.command

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from driftspan.errors import InputError, import_extra
-from driftspan.jobs._outbox import Message, Outbox
+from driftspan.jobs._events import Message
+from driftspan.jobs._outbox import Outbox
 from driftspan.jobs._wording import compose
 
 # So many notifications go out as their messages come. Then there is one in each period, with all

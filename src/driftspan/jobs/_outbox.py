@@ -6,9 +6,8 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-Message = dict[str, Any]
+from driftspan.jobs._events import Message
 
 _TABLES = """
     PRAGMA auto_vacuum = FULL;

@@ -23,12 +23,11 @@ import glob
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from driftspan import __version__
 from driftspan.errors import InputError, StateError
 from driftspan.io.live_parts import LiveParts
 from driftspan.io.parts import size_of
@@ -37,11 +36,12 @@ from driftspan.jobs._announcer import announcing
 from driftspan.jobs._checkpoint import Checkpoint
 from driftspan.jobs._days import Days
 from driftspan.jobs._job import Job, Settings, Summary
+from driftspan.jobs._overview import Overview
 from driftspan.jobs._pace import Pace, ReportPace
+from driftspan.jobs._restore import restore
 from driftspan.jobs._signals import Interrupted, Signals
 from driftspan.jobs._timer import feed_all
-from driftspan.report import Page
-from driftspan.state import load_with_notes, save
+from driftspan.state import save
 
 Progress = Callable[[int, float | None], None]
 
@@ -80,48 +80,6 @@ def run_job(
             return run.finish()
 
 
-class Restored(NamedTuple):
-    notes: Any = None
-    checkpoint: Checkpoint | None = None
-    has_new_options: bool = False
-
-
-def restore(job: Job[Any], state: Path | None, output: Path | None = None) -> Restored:
-    """Open a job's input, and give it the saved model with the user's options, or a new one."""
-    job.has_state = state is not None
-    if state is None or not state.exists():
-        if job.freeze:
-            raise InputError("--freeze needs a model that has learnt: name its file with --state.")
-        _open(job)
-        job.model = job.create()
-        return Restored()
-    model, notes = load_with_notes(state)
-    saved = Checkpoint.from_notes(notes, job.command)
-    if saved and _open_line.take_back(job, saved, state, output):
-        return restore(job, state, output)
-    job.model, job.memory = model, saved.memory if saved else {}
-    before = repr(model), getattr(model, "frozen", None)
-    try:
-        _open(job)
-        job.adopt(model)
-    except StateError as error:
-        raise StateError(
-            f"{state} does not suit {job.name}: {error} To start anew, name another state file."
-        ) from error
-    if job.freeze is not None:
-        (model.freeze if job.freeze else model.unfreeze)()
-    has_new_options = before != (repr(model), model.frozen)
-    if saved and has_new_options:
-        saved.same_options, saved.open_line = False, None
-    return Restored(notes, saved, has_new_options)
-
-
-def _open(job: Job[Any]) -> None:
-    """A pipe shows its columns only with its first row, which may never come."""
-    with job.announcer.watch.waiting() if job.announcer and job.stream is None else nullcontext():
-        job.open()
-
-
 class Run:
     """A job in progress: `start` it, `feed` it each block, then `finish` it.
 
@@ -132,8 +90,7 @@ class Run:
         self.job = job
         self.settings = settings
         self.has_news = False
-        self.summary: Summary = {}
-        """That of the latest `refresh`."""
+        self.overview = Overview(job)
         self._is_unsaved = False
         self._is_finished = True
         self._exclusive = exclusive
@@ -143,13 +100,11 @@ class Run:
         self._saved: Checkpoint | None = None
         self._has_new_options = False
         self._same_options = True
-        self._first_position = self._plots_from = 0
-        self.saved_at = self.refreshed_at = time.monotonic()
+        self.saved_at = time.monotonic()
         self._checkpoints = Pace.of_checkpoints(settings.checkpoint_seconds, live=job.live)
         self._reports = ReportPace()
         self._open_line: dict[str, Any] | None = None
         self._days: Days | None = None
-        self._reported: tuple[int, object] = 0, None
 
     def __enter__(self) -> Self:
         job, output, state = self.job, self.settings.output, self.settings.state
@@ -186,7 +141,7 @@ class Run:
 
     def start(self) -> Iterable[Any]:
         """Claim the output folder, and return the blocks that the model has not seen."""
-        job, saved, state = self.job, self._saved, self.settings.state
+        job, saved, state, overview = self.job, self._saved, self.settings.state, self.overview
         rest = self._skip_consumed()
         same_input = rest is not None or self._continues_stream()
         if saved and same_input and not (saved.finished or job.live):
@@ -202,7 +157,7 @@ class Run:
         job.begin_results()
         if claim:
             job.parts, job.writes_files = claim.parts, True
-            job.position = self._first_position = self._plots_from = claim.first_position
+            job.position = overview.first_position = overview.plots_from = claim.first_position
             if isinstance(claim.parts, LiveParts):
                 self._days = Days(job, claim.parts, self._save)
         if claim and saved and (claim.carries_on or rest is not None):
@@ -211,13 +166,13 @@ class Run:
                 self._replay(saved, claim)
                 rest = self._skip_consumed()
             elif claim.carries_on:
-                self._plots_from, job.position = saved.restore_results(job), saved.position
+                overview.plots_from, job.position = saved.restore_results(job), saved.position
             if rest is not None and self.settings.stream is None:
                 _log.info(f"{job.name}: carrying on after {job.position:,} {job.unit}.")
         elif not claim and saved and same_input and job.announcer:
             # The open events go on, and their samples keep their numbers.
-            self._first_position, self._is_finished = saved.first_position, saved.finished
-            self._plots_from, job.position = saved.restore_results(job), saved.position
+            overview.first_position, self._is_finished = saved.first_position, saved.finished
+            overview.plots_from, job.position = saved.restore_results(job), saved.position
         return self._read() if rest is None else rest
 
     def feed(self, block: Any, *, saves: bool = True) -> None:
@@ -237,8 +192,8 @@ class Run:
         """Save a checkpoint, and refresh a live run's report, if it is time."""
         if self._checkpoints.is_due:
             self.checkpoint()
-        if self.is_report_behind and self._reports.wants(self.has_unreported_event):
-            self._reports.spend(self.refresh)
+        if self.is_report_behind and self._reports.wants(self.overview.lacks_an_event):
+            self._reports.spend(partial(self.overview.refresh, self.settings))
 
     def checkpoint(self) -> int:
         """Save the state if it has changed, and return how many bytes that took."""
@@ -250,36 +205,23 @@ class Run:
 
     @property
     def is_report_behind(self) -> bool:
-        is_live = self._days is not None and self.has_news
-        return is_live and self.job.position > self._reported[0] and self.job.has_results
-
-    @property
-    def has_unreported_event(self) -> bool:
-        return self.job.latest_event != self._reported[1]
-
-    def refresh(self) -> int:
-        """Write a live run's summary and report so far, and return how many bytes that took."""
-        job, output = self.job, self.job.parts.output
-        job.flush()
-        self._reported, self.refreshed_at = (job.position, job.latest_event), time.monotonic()
-        try:
-            self.summary = self._describe(output, self._summary() | {"running": True})
-        except Exception as error:  # The watch matters more than its report.
-            _log.warning(f"Could not refresh the report in {output}: {error!r}")
-        return sum(size_of(output / name) for name in (_folder.SUMMARY, _folder.REPORT))
+        return self._days is not None and self.has_news and self.overview.is_behind
 
     def finish(self) -> Summary:
         """Assemble the results, save the state, and write the summary and the report."""
         job = self.job
         if not (job.position or job.n_known):
             raise InputError(f"{job.name} holds no {job.unit}.")
-        if job.position > self._first_position and not self._is_finished:
+        if job.position > self.overview.first_position and not self._is_finished:
             self._assemble()
             self._save()
-        summary = self._summary()
-        if self.settings.output:
-            return self._publish(self.settings.output, summary)
-        return dict(_folder.plain(summary))
+        summary = self.overview.summary()
+        if self.settings.output is None:
+            return dict(_folder.plain(summary))
+        job.parts.publish()
+        job.parts.discard()
+        job.complete(self.settings.output)
+        return self.overview.write(summary, self.settings)
 
     def _heed_open_line(self, block: Any) -> Any:
         """Take back the last run's cut line, or prepare for this one's. Returns what is left."""
@@ -306,15 +248,6 @@ class Run:
         if self.settings.state and not self.job.continues:
             self._bookmark.add(block)
         self.has_news = self._is_unsaved = True
-
-    def _summary(self) -> Summary:
-        job, count = self.job, self.job.position - self._first_position
-        summary: Summary = {"command": job.command, "version": __version__, "input": job.name}
-        summary[job.unit] = count
-        if self._first_position or job.n_known:
-            summary[f"{job.unit}_skipped"] = job.n_known or self._first_position
-        nothing_new = {"headline": f"The state has already seen all the {job.unit} of this input."}
-        return summary | (job.summarize() if count else nothing_new)
 
     def _read(self) -> Iterator[Any]:
         """Start reading the input, and end any earlier reading."""
@@ -363,7 +296,7 @@ class Run:
         job.model, job.position, claim.parts.muted = model, saved.position, ()
         job.announcer = announcer
         if claim.carries_on:
-            self._plots_from = saved.restore_results(job)
+            self.overview.plots_from = saved.restore_results(job)
         next(iter(self._skip_consumed() or ()), None)
         self._save()
         self._open_line = None if saved.finished else self._open_line
@@ -396,7 +329,7 @@ class Run:
             job.command,
             job.continues,
             job.position,
-            self._first_position,
+            self.overview.first_position,
             self._is_finished,
             self._same_options,
             bookmark=None if job.continues else self._bookmark.saved(self._is_finished),
@@ -404,7 +337,7 @@ class Run:
             parts=job.parts.commit() if job.writes_files else None,
             memory=job.memory,
         )
-        checkpoint.keep_results(job, self._plots_from)
+        checkpoint.keep_results(job, self.overview.plots_from)
         return checkpoint
 
     def _write_state(self, state: Path) -> int:
@@ -414,35 +347,6 @@ class Run:
             job.parts.mark_checkpoint()
         self.saved_at, self._is_unsaved = time.monotonic(), False
         return state.stat().st_size
-
-    def _publish(self, output: Path, summary: Summary) -> Summary:
-        job = self.job
-        job.parts.publish()
-        job.parts.discard()
-        job.complete(output)
-        return self._describe(output, summary)
-
-    def _describe(self, output: Path, summary: Summary) -> Summary:
-        """Write the summary and the report."""
-        job, reports = self.job, [_folder.REPORT] if self.settings.report else []
-        if self._days:
-            summary["outputs"] = [*self._days.results(), _folder.SUMMARY, *reports]
-        else:
-            summary["outputs"] = [*job.parts.finished, _folder.SUMMARY, *reports]
-            _folder.remove_superseded(output, job.outputs, summary["outputs"])
-        written = _folder.write_summary(output, summary)
-        has_plots = job.position > self._plots_from
-        if self.settings.report and (has_plots or not (output / _folder.REPORT).exists()):
-            page = Page(f"driftspan {job.command}", job.name, summary.get("headline", ""))
-            if self._plots_from > self._first_position:
-                page.text(
-                    f"The plots leave out the first {self._plots_from:,} {job.unit}, which "
-                    "another version of driftspan handled."
-                )
-            if has_plots:
-                job.report(page, summary, output)
-            _folder.write_report(output, page, self.settings.shares_script)
-        return written
 
     def _drop_uncommitted_parts(self) -> None:
         # With a state file, a checkpoint may have been saved an instant before the failure.

@@ -12,9 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.jobs._events import OFFLINE, ONLINE, Event, in_words
+from driftspan.jobs._events import OFFLINE, ONLINE, Event, Message, in_words
 from driftspan.jobs._job import Job
-from driftspan.jobs._outbox import Message
 
 _Item = TypeVar("_Item", bound=Sized)
 

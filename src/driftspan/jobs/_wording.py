@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
-from driftspan.jobs._events import in_words
-from driftspan.jobs._outbox import Message
+from driftspan.jobs._events import Message, in_words
 
 _MOST_IN_FULL = 10
 _LEAST_SHARE = 9  # The characters that a message takes: half an id and a comma.
