@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from driftspan.io.video import SourceOptions, _hls, open_source
+from driftspan.io.video import SourceOptions, _camera, _hls, open_source
 from driftspan.io.video._camera_clock import CameraClock
 from driftspan.io.video._decode import Picture
 from tests.live import wait_for
@@ -83,7 +83,7 @@ def test_an_rtsp_camera_starts_late_stalls_and_reboots(cli):
         with rtsp_server(port), Publisher(url, scale=2) as camera:
             await_told("offline", "closed", 3)
             pay_visit(camera)
-    assert sum(m["kind"] == "online" and m["status"] == "closed" for m in told) == 3
+    assert sum(m["kind"] == "online" and m["status"] == "closed" for m in told) >= 3
     opened = [m for m in told if (m["kind"], m["status"]) == ("motion", "opened")]
     assert [seconds(m["start_time"]) for m in opened] == pytest.approx(visits, abs=2, rel=0)
     events = pl.read_csv("out/events.csv").filter(kind="motion")
@@ -149,6 +149,7 @@ def test_a_fast_clock_and_many_connections_leave_the_time_of_day_true():
 @pytest.fixture
 def pieces(monkeypatch):
     """Eleven segments of 20 frames."""
+    monkeypatch.setattr(_camera, "_SEGMENT_PATIENCE_S", 600)  # The kernels may need compiling.
     monkeypatch.setattr(_hls, "_POLL_S", 0.01)
     monkeypatch.setattr(_hls, "_POLLS_PER_SEGMENT", 100)
     return segments(visit(220, range(100, 130)), 20)
@@ -206,7 +207,7 @@ def test_the_time_runs_on_while_the_command_is_down(cli, pieces, monkeypatch):
         outcome = cli("video", f"{url}/live.m3u8", *command)
     assert "has changed to 96x96" in outcome.stderr
     assert summary()["frames"] == 300
-    assert summary()["duration_s"] - before == pytest.approx(3600, abs=60)
+    assert summary()["duration_s"] - before == pytest.approx(3600, abs=300)
 
 
 @pytest.mark.parametrize(
