@@ -27,6 +27,7 @@ class Outbox:
         self._path, self._receivers, self._lock = path, receivers, threading.Lock()
         self._database = sqlite3.connect(path or "", check_same_thread=False)
         with self._transaction() as database:
+            database.execute("PRAGMA fullfsync = ON")  # Only so does macOS reach the disk.
             database.executescript(_TABLES)
             if receivers:
                 sent = dict(database.execute("SELECT name, last_sent FROM receivers"))

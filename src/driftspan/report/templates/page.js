@@ -65,7 +65,7 @@ function decoded(value) {
 const AXIS = { gridcolor: "#edf0f3", linecolor: "#c5ccd5", showline: true, zeroline: false, automargin: true };
 const STYLE = {
   font: { family: "system-ui, sans-serif", size: 12, color: "#39424d" },
-  margin: { l: 64, r: 16, t: 34, b: 46 },
+  margin: { l: 64, r: 32, t: 34, b: 46 },
   xaxis: { ...AXIS, ticks: "outside", tickcolor: "#c5ccd5", title: { standoff: 6 } },
   yaxis: { ...AXIS, exponentformat: "e", minexponent: 6, separatethousands: true },
   legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom", itemdoubleclick: false },
