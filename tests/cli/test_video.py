@@ -42,16 +42,17 @@ def encoded(frames, **options):
 def camera(*replies, tls=None):
     """Serve on loopback one (bytes, ending) for each connection, then 404.
 
-    The endings are "close", "stall", and "file" or "half a file", which state a length.
+    The endings are "close", "stall", and "file" or "half a file", which state a length. A number
+    in place of the pair is an error to answer with.
     """
     waiting, done = list(replies), threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            if not waiting:
-                self.send_error(404)
+            if isinstance(reply := waiting.pop(0) if waiting else 404, int):
+                self.send_error(reply)
                 return
-            data, ending = waiting.pop(0)
+            data, ending = reply
             self.send_response(200)
             if "file" in ending:
                 self.send_header("Content-Length", str(len(data)))
@@ -243,9 +244,15 @@ def test_a_password_goes_only_to_a_trusted_server(cli, monkeypatch):
     assert summary()["frames"] == 60
 
 
+def test_a_camera_that_answers_with_errors_while_it_boots_is_waited_for(cli):
+    with camera(503, 404, (encoded(visit()), "file")) as url:
+        cli("video", url, "-o", "out", "--no-report")
+    assert summary()["frames"] == 60
+
+
 def test_a_url_that_fails_shows_no_password(cli):
     with camera() as url:
-        message = cli("video", url, "-o", "out", status=2).stderr
+        message = cli("video", url.replace("?", ".mp4?"), "-o", "out", status=2).stderr
         unschemed = cli("video", url.removeprefix("http://"), "-o", "out", status=2).stderr
     assert "404" in message
     assert "hunter2" not in message + unschemed

@@ -138,6 +138,27 @@ def test_a_limit_of_days_removes_only_older_per_row_results(cli, week):
     assert Path("out/notes.2020-01-01.csv").exists()
 
 
+def test_a_row_with_an_old_date_does_not_age_the_files_of_its_day(cli, week):
+    week.loc[850, "time"] = "2000-01-01 00:00:00"
+    for rows in week[:850], week[850:851], week[851:]:
+        cli(*LIVE, "--keep-days", 2, stdin=rows.to_csv(index=False))
+    assert all_rows() == list(range(450, 900))
+
+
+def test_files_that_are_only_named_like_results_stay(cli, week):
+    Path("out").mkdir()
+    Path("out/scores.2020-01-01.csv").write_text("mine")
+    command, text = ("monitor", "-", "-o", "out", "--no-report"), week.to_csv(index=False)
+    assert "would delete" in cli(*command, "--keep-days", 1, stdin=text, status=2).stderr
+    mine = [Path("out", name) for name in ("cleaned.py", "cleaned.2020-01-01.csv.gz")]
+    for path in mine:
+        path.write_text("mine")
+    for _ in range(2):
+        cli(*command, "--keep-days", 1, "--force", stdin=text)
+    assert all(path.exists() for path in mine)
+    assert names("filled.2*")[0] == "filled.2024-01-05.csv"
+
+
 def test_a_limit_of_size_holds_within_a_day(cli, monkeypatch):
     monkeypatch.setattr("driftspan.io.tables._text.CHUNK_BYTES", 1000)
     cli(*LIVE, "--keep-size", "60kB", stdin=faulty_plant().to_csv(index=False))
@@ -214,7 +235,10 @@ def test_a_cameras_files_stay_few_and_outlast_a_kill(cli, monkeypatch):
 def test_a_cameras_pictures_go_with_its_old_videos(cli):
     frames = np.array(visit(600, [t for t in range(600) if 35 <= t % 100 < 50]))
     command = "video", "-", "--raw", "64x48", "--no-report", "-o", "out", "--state", "s"
+    Path("out/pictures").mkdir(parents=True)
+    (mine := Path("out/pictures/standard_input_burglar.jpg")).touch()
     cli(*command, "--keep-size", "40kB", stdin=frames.tobytes())
+    assert mine.exists()
     pictures = [Path("out", name).exists() for name in pd.read_csv("out/events.csv").picture]
     assert (len(pictures), pictures[0], pictures[-1]) == (6, False, True)
     kept = list(Path("out").glob("*.20*"))

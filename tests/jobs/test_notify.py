@@ -230,3 +230,10 @@ def test_a_bad_url_is_refused_unseen_before_any_work(cli):
     assert "URL number 1" in outcome.stderr
     assert "hunter2" not in outcome.stderr
     assert not any(Path(name).exists() for name in ("s", "out"))
+
+
+def test_a_second_url_without_its_option_is_not_shown_as_an_input(cli):
+    url = "json://ann:hunter2@127.0.0.1/hook?key=hunter2"
+    message = cli("monitor", "plant.csv", url, "-o", "out", status=2).stderr
+    assert "--notify of its own" in message
+    assert "hunter2" not in message

@@ -38,8 +38,9 @@ def today() -> date:
     return date.today()
 
 
-def is_dated(name: str) -> bool:
-    return _DATED.fullmatch(name) is not None
+def undated(name: str) -> str:
+    """The name that a result had before its day was over."""
+    return found["stem"] + found["suffix"] if (found := _DATED.fullmatch(name)) else name
 
 
 def tail_of(path: Path) -> tuple[int, bytes]:
@@ -65,12 +66,14 @@ class LiveParts(Parts):
     ) -> None:
         super().__init__(output, ledger)
         self._daily, self._retention = daily, retention
+        self._own = {*daily, *self.names}
+        """Whole names: a pattern such as cleaned.* would also match a user's cleaned.py."""
         self._containers: set[Path] = set()
         self._superseded: list[Path] = []
 
     def take_over(self, superseded: Iterable[Path], state: Path | None) -> None:
         """After `begin`: remove other results at the first write, and note whose the new are."""
-        self._superseded = [path for path in superseded if not is_dated(path.name)]
+        self._superseded = list(superseded)
         self._ledger.grows = True
         if state:
             (self.folder / _UNCLAIMED).write_bytes(os.fsencode(state.resolve()))
@@ -112,6 +115,7 @@ class LiveParts(Parts):
             self._ledger.finished_bytes[name] = file.tell()
         self._unsynced.add(path)
         if not is_started:
+            self._own.add(name)
             self._new_entries.add(self.output)
 
     def new(self, name: str) -> Path:
@@ -151,8 +155,10 @@ class LiveParts(Parts):
     def note_day(self, day: date) -> None:
         ledger = self._ledger
         ledger.begun_on = ledger.begun_on or str(today())
-        # A late row does not bring yesterday back, but a wrong date in the future does not last.
-        if not ledger.day or (day - date.fromisoformat(ledger.day)).days != -1:
+        # Files are deleted by their day, so an old row must not set it back. A wrong date in the
+        # future does not last, though.
+        latest = date.fromisoformat(ledger.day) if ledger.day else day
+        if day >= latest or (latest - max(day, today())).days > 1:
             ledger.day = str(day)
 
     def turn(self, day: date) -> None:
@@ -201,9 +207,12 @@ class LiveParts(Parts):
     def _is_daily(self, name: str) -> bool:
         return any(fnmatch(name, pattern) for pattern in self._daily)
 
+    def _rotates(self, name: str) -> bool:
+        return name in self._own and self._is_daily(name)
+
     def _dated_files(self) -> list[tuple[Path, re.Match[str]]]:
         named = ((path, _DATED.fullmatch(path.name)) for path in self.output.iterdir())
-        return [(path, f) for path, f in named if f and self._is_daily(f["stem"] + f["suffix"])]
+        return [(path, f) for path, f in named if f and self._rotates(f["stem"] + f["suffix"])]
 
     def _dated_name(self, name: str) -> str:
         """Such as scores.2027-01-04.csv, and then scores.2027-01-04_002.csv."""

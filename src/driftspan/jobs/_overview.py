@@ -5,7 +5,6 @@ import time
 from typing import Any
 
 from driftspan import __version__
-from driftspan.io.live_parts import is_dated
 from driftspan.io.parts import size_of
 from driftspan.jobs import _folder
 from driftspan.jobs._folder import REPORT, SUMMARY
@@ -47,7 +46,7 @@ class Overview:
         job, output, own = self._job, self._job.parts.output, [SUMMARY, *[REPORT] * settings.report]
         if job.live:
             names = (path.name for path in _folder.existing_results(output, job.outputs))
-            current = [name for name in names if not (is_dated(name) or name in (SUMMARY, REPORT))]
+            current = [name for name in names if name in job.outputs or name in job.parts.names]
             summary["outputs"] = [*current, *own]
         else:
             summary["outputs"] = [*job.parts.finished, *own]

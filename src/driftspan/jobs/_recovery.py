@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from driftspan.errors import InputError, StateError
-from driftspan.io.live_parts import LiveParts, Retention
+from driftspan.io.live_parts import LiveParts, Retention, undated
 from driftspan.io.parts import Parts
 from driftspan.jobs import _folder
 from driftspan.jobs._checkpoint import Checkpoint
@@ -96,10 +96,24 @@ def _anew(job: Job[Any], settings: Settings, first_position: int) -> Claim:
     is_own = isinstance(parts, LiveParts) and parts.awaits_first_checkpoint(settings.state)
     if not (settings.force or is_own):
         _folder.refuse_overwrite(parts.output, job.outputs)
+        if settings.keep_days or settings.keep_size:
+            _refuse_pruning(parts.output, job.daily)
     parts.begin()
     if isinstance(parts, LiveParts):
-        parts.take_over(_folder.existing_results(parts.output, job.outputs), settings.state)
+        listed = _folder.read_summary(parts.output).get("outputs", ())
+        own = {*job.outputs, *listed, _folder.SUMMARY, _folder.REPORT}
+        present = _folder.existing_results(parts.output, job.outputs)
+        parts.take_over((path for path in present if path.name in own), settings.state)
     return Claim(parts, first_position)
+
+
+def _refuse_pruning(output: Path, daily: tuple[str, ...]) -> None:
+    """Dated files that are there before the first run are not this stream's to delete."""
+    if found := sorted(path.name for path in output.iterdir() if undated(path.name) in daily):
+        raise InputError(
+            f"{output} already holds {found[0]}, which --keep-days and --keep-size would delete. "
+            "Choose another folder to keep it, or give --force."
+        )
 
 
 def _mend_live(parts: Parts, saved: Checkpoint, changed: list[str]) -> Claim:

@@ -51,7 +51,9 @@ class EventFiles:
         return rows
 
     def pictures(self, folder: Path) -> Iterable[Path]:
-        return (folder / "pictures").glob(f"{self._stem}_*.jpg")
+        """Those that `_paths` may have named, and none that a user has renamed or copied."""
+        name = re.compile(rf"{self._stem}_\d+-\d\d-\d\d_\d+(?:_[a-z]+_change)?\.jpg")
+        return (path for path in (folder / "pictures").glob("*.jpg") if name.fullmatch(path.name))
 
     def write_picture(self, folder: Path, event: Event, image: Array) -> None:
         path = folder / self.paths(event)[1]

@@ -84,6 +84,11 @@ def expand_patterns(inputs: Sequence[str]) -> tuple[list[str], bool]:
     paths: list[str] = []
     is_pattern = False
     for name in inputs:
+        if "://" in name:  # Perhaps a second one after --notify, so it is not shown.
+            raise InputError(
+                "A table cannot be read from a URL: pipe it in. Each receiver needs a --notify of "
+                "its own."
+            )
         is_folder = name != "-" and Path(name).is_dir()
         if not is_folder and (Path(name).exists() or glob.escape(name) == name):
             paths.append(name)

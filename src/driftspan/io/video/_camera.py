@@ -27,6 +27,7 @@ _LONGEST_PAUSE_S = 2.0
 _TIMED_OUT = "timed out"
 _MOTION_JPEG = "mpjpeg"  # It has no timestamps, and FFmpeg makes up 25 frames a second.
 _TLS_PORTS = {"https": 443, "rtsps": 322, "rtmps": 443}
+_FILE_URL = re.compile(r"(?i)https?://[^?#]*\.(?:avi|m4v|mkv|mov|mp4|mpe?g|webm|wmv)(?:$|[?#])")
 _UDP_BUFFER_BYTES = 4 << 20  # A keyframe comes all at once.
 # The segments of a playlist come in bursts, and may wait this long for their turn.
 _SEGMENT_PATIENCE_S = 30.0
@@ -107,15 +108,16 @@ class CameraSource(Source):
     def _refuse_if_hopeless(self, error: Exception) -> None:
         """Waiting mends neither a password, a certificate, nor the address of a file."""
         refusals = (av.HTTPUnauthorizedError, av.HTTPForbiddenError, av.ProtocolNotFoundError)
-        # A media server has no playlist and no RTSP path until the camera has come.
-        of_files = (av.HTTPNotFoundError, av.InvalidDataError) if self._is_http else ()
+        not_video = (av.InvalidDataError,) if self._is_http else ()
+        # A camera that boots has no stream at its address yet, and nor has its media server.
+        no_file = (av.HTTPNotFoundError,) if _FILE_URL.match(self._url) else ()
         is_denied = isinstance(error, HTTPError) and error.code in (401, 403)
         if distrust := self._distrust(error):
             raise InputError(
                 f"{self.name} gave no video: a certificate is not trusted ({distrust}). If the "
                 "camera has one of its own, name that file in SSL_CERT_FILE."
             ) from None
-        if is_denied or isinstance(error, (InputError, *refusals, *of_files)):
+        if is_denied or isinstance(error, (InputError, *refusals, *not_video, *no_file)):
             raise InputError(f"{self.name} gave no video: {_cause(error)}.") from None
 
     def _distrust(self, error: Exception) -> str | None:
