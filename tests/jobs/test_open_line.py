@@ -86,6 +86,20 @@ def test_a_replay_completes_the_line_that_a_pipe_ended_in(cli, run, output):
     np.testing.assert_array_equal(*(model.decompose(PLANT.iloc[:, 1:]).score for model in models))
 
 
+@pytest.mark.parametrize("output", [(), ("-o", "out"), ("--events",)])
+def test_so_does_a_replay_of_devices(cli, output):
+    frame, options = TABLES["devices"]
+    text, command = frame.to_csv(index=False), ("monitor", "-", "--no-report", *options)
+    for piece in cut(text, 321), cut(text, 321), cut(text, 802), text.strip(), text:
+        cli(*command, "--state", "state", *output, stdin=piece)
+    cli(*command, "--state", "unbroken", "-o", "whole", stdin=text)
+    assert "-o" not in output or is_whole()
+    for device in "xy":
+        models = [ds.load(f"{folder}/{device}.state") for folder in ("state", "unbroken")]
+        assert [model.n_samples_seen_ for model in models] == [450, 450]
+        np.testing.assert_array_equal(*(m.decompose(PLANT.iloc[:, 1:]).score for m in models))
+
+
 def test_an_overlapping_export_completes_the_line(run):
     run(cut(PLANT.to_csv(index=False), 501))
     run(cut(PLANT[400:].to_csv(index=False), 301))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,7 @@ from driftspan.errors import DriftspanError
 from driftspan.io.tables import Block, TableFile, as_text
 from driftspan.io.tables.split import Substream, check_stream_count, group_rows
 from driftspan.io.writers import json_lines
+from driftspan.jobs import _open_line
 from driftspan.jobs._answers import Answers, Stretch
 from driftspan.jobs._checkpoint import Checkpoint
 from driftspan.jobs._job import Settings, print_lines
@@ -44,12 +46,8 @@ class Fleet:
     def __init__(
         self, make_job: MakeJob, pipe: TableFile, settings: Settings, signals: Signals
     ) -> None:
-        self._make_job, self._pipe, self._settings, self._signals = (
-            make_job,
-            pipe,
-            settings,
-            signals,
-        )
+        self._make_job, self._pipe = make_job, pipe
+        self._settings, self._signals = settings, signals
         self._by, self._layout = pipe.options.by or "", pipe.layout
         self._jobs: dict[str, TableJob] = {}
         self._paths: dict[str, Path] = {}
@@ -60,6 +58,8 @@ class Fleet:
         self._journal = settings.state and Journal(
             settings.state, make_job(pipe).command, pipe.layout
         )
+        self._open_lines: dict[str, dict[str, Any]] = {}
+        """For a device whose last row may have been cut: how to take that row back."""
         self._saved_at = time.monotonic()
         self._pace = Pace.of_checkpoints(settings.checkpoint_seconds, live=True)
 
@@ -67,7 +67,27 @@ class Fleet:
         groups = list(group_rows(block, self._by))
         if self._journal:
             block, groups = self._unseen(block, groups)
-        self._answer(block, groups)
+        self._heed_open_lines(block, groups)
+
+    def _heed_open_lines(self, block: Block, groups: Groups) -> None:
+        """Answer new rows. Take back the last run's cut line, and prepare for this one's."""
+        for device, rows in groups if self._open_lines else ():
+            if (job := self._jobs.get(device)) and (earlier := self._open_lines.pop(device, None)):
+                job.n_known = job.admission.n_skipped if job.admission else 0
+                if job.completes(block[rows], earlier["line"], earlier["tick"]):
+                    _open_line.take_back_in_run(job, earlier)
+                    self._write([device])
+        line = self._pipe.open_line
+        if not (self._journal and line and len(block) and block.lines[-1] == line.line):
+            self._answer(block, groups)
+            return
+        before, last = block[:-1], block[-1:]
+        if len(before):
+            self._answer(before, list(group_rows(before, self._by)))
+        device, rows = next(group_rows(last, self._by))
+        if job := self._jobs.get(device):
+            self._open_lines[device] = _open_line.set_aside(job, self._checkpoint(device), line)
+        self._answer(last, [(device, rows)])
 
     def _unseen(self, block: Block, groups: Groups) -> tuple[Block, Groups]:
         """Give the rows their keys, and leave out those that their devices have had."""
@@ -127,9 +147,8 @@ class Fleet:
                     continue
             except DriftspanError as error:
                 self._fail(device, error)
-            lines[rows] = json_lines({self._by: [device], "error": [self._failed[device].error]})[
-                :-1
-            ]
+            refusal = json_lines({self._by: [device], "error": [self._failed[device].error]})
+            lines[rows] = refusal[:-1]
         if announcer := self._settings.announcer:
             announcer.commit()
         for alike in () if self._settings.events else answered.values():
@@ -158,7 +177,7 @@ class Fleet:
         """Save every state; after a signal, only as many as there is time for."""
         for job in list(self._jobs.values()):
             for rest in job.admitted((), is_last=True):
-                self._answer(rest, list(group_rows(rest, self._by)))
+                self._heed_open_lines(rest, list(group_rows(rest, self._by)))
         self._save(np.inf)
         if self._signals.received:
             self._save(_STOPPING_S, is_stopping=True)
@@ -192,6 +211,8 @@ class Fleet:
         _, saved, has_new_options = restore(job, path)
         if saved and saved.live and job.announcer:
             job.position = saved.position  # The rows of open events keep their numbers.
+        if saved and saved.open_line:
+            self._open_lines[device] = saved.open_line
         self._jobs[device] = job
         # The journal must not be replayed under old options, and a log may be rotated at any time.
         if has_new_options or (path and job.follows and len(self._jobs) == 1):
@@ -238,12 +259,18 @@ class Fleet:
         for device in devices:
             job = self._jobs[device]
             job.memory["journal"] = self._journal.mark
-            notes = Checkpoint(job.command, True, job.position, 0, True, memory=job.memory).notes()
+            notes = self._checkpoint(device).notes()
             writers[self._paths[device]] = partial(write, job.model, notes=notes)
         replace_all(writers)
         for device in devices:
             self._unsaved.pop(device, None)
         return sum(path.stat().st_size for path in writers)
+
+    def _checkpoint(self, device: str) -> Checkpoint:
+        job, open_line = self._jobs[device], self._open_lines.get(device)
+        return Checkpoint(
+            job.command, True, job.position, finished=True, open_line=open_line, memory=job.memory
+        )
 
 
 def _skipped(job: TableJob) -> dict[str, int | float]:

@@ -92,6 +92,7 @@ class _Runs:
             if device not in self._streams:
                 check_stream_count(len(self._streams), self._by)
                 self._streams[device] = Substream(self._pipe, device)
+            self._streams[device].open_line = self._pipe.open_line
             self._feed_guarded(device, block[rows])
             if device in self._failed and not (self._settings.output or self._settings.events):
                 print_lines(json_lines({self._by: [device], "error": [self._failed[device].error]}))
