@@ -9,6 +9,7 @@ import pytest
 import driftspan as ds
 from driftspan.io.tables import _text, split
 from driftspan.jobs import _fleet
+from tests.live import faulty_plant, story
 from tests.reports import Report
 from tests.tables import SENSORS, results, sample
 
@@ -108,6 +109,22 @@ def test_a_fleet_keeps_in_its_journal_what_it_had_no_time_to_save(cli, monkeypat
     ]
     assert ds.load("states/NA.state").n_samples_seen_ == 200
     assert not Path("states/.journal").exists()
+
+
+@pytest.mark.parametrize("options", [("--only-when", "mode = ON"), ("--train", "good.csv")])
+def test_the_journal_is_learnt_as_the_rows_were(cli, monkeypatch, options):
+    table = faulty_plant().assign(device=["x", "y"] * 450, mode=(["ON"] * 40 + ["OFF"] * 20) * 15)
+    table[:300].to_csv("good.csv", index=False)
+    command = "monitor", "-", "--by", "device", *options, "--learn", "--events", "--state"
+    unbroken = cli(*command, "unbroken", stdin=table.to_csv(index=False)).stdout
+    with monkeypatch.context() as patch:  # As if it were killed before it saved any device.
+        patch.setattr(_fleet.Fleet, "_save", lambda fleet, _: fleet._journal.write())
+        first = cli(*command, "states", stdin=table[:500].to_csv(index=False)).stdout
+    rest = cli(*command, "states", stdin=table[500:].to_csv(index=False)).stdout
+    models = [ds.load(f"{folder}/x.state") for folder in ("states", "unbroken")]
+    assert models[0].n_samples_seen_ == models[1].n_samples_seen_
+    stories = [story(map(json.loads, text.splitlines())) for text in (first + rest, unbroken)]
+    assert stories[0] == stories[1] != []
 
 
 def test_the_reports_of_many_streams_share_one_script(cli):

@@ -214,8 +214,10 @@ class Fleet:
         if saved and saved.open_line:
             self._open_lines[device] = saved.open_line
         self._jobs[device] = job
-        # The journal must not be replayed under old options, and a log may be rotated at any time.
-        if has_new_options or (path and job.follows and len(self._jobs) == 1):
+        # The journal must not be replayed under old options, nor on a model that lacks its
+        # training. And a log may be rotated at any time.
+        is_trained = saved is None and getattr(job.model, "n_samples_seen_", 0) > 0
+        if has_new_options or (path and (is_trained or (job.follows and len(self._jobs) == 1))):
             self._write([device])
         return job
 

@@ -4,13 +4,14 @@ One file and one sync then make a checkpoint of any number of devices, and the s
 at leisure. Each of those names the last segment that it covers.
 """
 
+import json
 import logging
 import secrets
 import shutil
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,6 +57,7 @@ class Journal:
             return
         entries = Entries(*map(np.concatenate, zip(*self.pending, strict=True)))
         about = {"token": self._token, "command": self._command, "sensors": self._layout.sensors}
+        about["states"] = json.dumps(self._layout.states)
         make_folder(self._folder)
         with replacing(self._path(self.n_segments)) as path, path.open("wb") as file:
             np.savez(file, allow_pickle=False, **about, **entries._asdict())
@@ -78,8 +80,8 @@ def settle(states: Path, new_job: Callable[[], TableJob]) -> None:
     backlog: dict[str, list[tuple[int, Entries]]] = defaultdict(list)
     for path in paths:
         with np.load(path) as segment:
-            token, command, sensors = (
-                segment[key].tolist() for key in ("token", "command", "sensors")
+            token, command, sensors, words = (
+                segment[key].tolist() for key in ("token", "command", "sensors", "states")
             )
             entries = Entries(*(segment[name] for name in Entries._fields))
         if command != new_job().command:
@@ -91,26 +93,33 @@ def settle(states: Path, new_job: Callable[[], TableJob]) -> None:
     if backlog:
         _log.info(f"Bringing the states of up to {len(backlog):,} streams up to date.")
     for device, segments in backlog.items():
+        table = {"sensors": sensors, "states": json.loads(words)}
         try:
-            _catch_up(new_job(), states / f"{file_name(device)}.state", token, sensors, segments)
+            _catch_up(new_job(), states / f"{file_name(device)}.state", token, table, segments)
         except DriftspanError as error:
             _log.warning(f"Failed: {device}: {error}")
     shutil.rmtree(states / _FOLDER, ignore_errors=True)
 
 
 def _catch_up(
-    job: TableJob, path: Path, token: str, sensors: list[str], segments: list[tuple[int, Entries]]
+    job: TableJob,
+    path: Path,
+    token: str,
+    table: dict[str, Any],
+    segments: list[tuple[int, Entries]],
 ) -> None:
+    """`table` has the `sensors` of the journal's cells, and the numbers of its `states`."""
     model, notes = load_with_notes(path) if path.exists() else (None, None)
     saved = Checkpoint.from_notes(notes, job.command)
-    memory = saved.memory if saved else {}
+    memory = job.memory = saved.memory if saved else {}
+    memory["states"], sensors = table["states"], table["sensors"]
     names = getattr(model, "feature_names_in_", sensors)
     own = memory.setdefault("sensors", list(map(str, names)))
     saved_token, covered = memory.get("journal", ("", 0))
     missed = [entries for number, entries in segments if saved_token != token or number >= covered]
     if not missed:
         return
-    job.layout = Layout(own, own, [], {}, Format("delimited", ".csv"))
+    job.layout = Layout(own, own, [], {}, Format("delimited", ".csv"), states=table["states"])
     job.model = job.create() if model is None else model
     order, known = [sensors.index(name) for name in own], KnownRows(memory)
     for entries in missed:

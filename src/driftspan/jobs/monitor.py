@@ -1,6 +1,7 @@
 """`driftspan monitor`: alarms, events and repaired values for a table of sensors."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,6 @@ class MonitorJob(TableJob):
         """`options` are those of `Monitor`, with any angles by name."""
         super().__init__(source, freeze)
         self._options, self._train, self._only_when = options, train, only_when
-        self._condition: Condition | None = None
         self._learns_on = freeze is False
         if train:
             self.inputs.append(train)
@@ -81,9 +81,7 @@ class MonitorJob(TableJob):
 
     def open(self) -> None:
         super().open()
-        if text := self._only_when or self.memory.get("only_when"):
-            self._condition, self.memory["only_when"] = Condition(text), text
-            self._where(np.empty((0, len(self.layout.sensors))), {})  # Refuses unknown names.
+        self._where(np.empty((0, len(self.layout.sensors))), {})  # Refuses unknown names.
 
     def create(self) -> Monitor:
         model = Monitor(**self._model_options())
@@ -206,6 +204,13 @@ class MonitorJob(TableJob):
 
     def report(self, page: Page, summary: Summary, folder: Path) -> None:
         fill_monitor_report(page, summary, self.plots, self.counts.ongoing, self.layout)
+
+    @cached_property
+    def _condition(self) -> Condition | None:
+        """The user's, which is then saved with the model, or else the saved one."""
+        if self._only_when:
+            self.memory["only_when"] = self._only_when
+        return Condition(text) if (text := self.memory.get("only_when")) else None
 
     def _model_options(self) -> dict[str, Any]:
         sensors, angles = self.layout.sensors, self._options.get("angles", ())
