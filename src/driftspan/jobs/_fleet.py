@@ -55,9 +55,7 @@ class Fleet:
         self._taken: dict[str, str] = {}
         self._unsaved: dict[str, int] = {}
         """For each device, oldest first, the first segment of the journal that its file lacks."""
-        self._journal = settings.state and Journal(
-            settings.state, make_job(pipe).command, pipe.layout
-        )
+        self._journal = settings.state and Journal(settings.state, make_job(pipe).command, pipe)
         self._open_lines: dict[str, dict[str, Any]] = {}
         """For a device whose last row may have been cut: how to take that row back."""
         self._saved_at = time.monotonic()

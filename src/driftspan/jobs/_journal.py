@@ -18,7 +18,8 @@ import numpy as np
 from driftspan._files import make_folder, replacing
 from driftspan._types import Array
 from driftspan.errors import DriftspanError, StateError
-from driftspan.io.tables import Format, Layout
+from driftspan.io.tables import Format, Layout, TableFile
+from driftspan.io.tables.split import SHARED_MEMORY
 from driftspan.jobs._checkpoint import Checkpoint
 from driftspan.jobs._known_rows import KnownRows
 from driftspan.jobs._stream_index import file_name
@@ -41,8 +42,8 @@ class Entries(NamedTuple):
 
 
 class Journal:
-    def __init__(self, states: Path, command: str, layout: Layout) -> None:
-        self._folder, self._command, self._layout = states / _FOLDER, command, layout
+    def __init__(self, states: Path, command: str, pipe: TableFile) -> None:
+        self._folder, self._command, self._pipe = states / _FOLDER, command, pipe
         self._token = secrets.token_hex(8)
         self.pending: list[Entries] = []
         self.n_segments = self._n_dropped = 0
@@ -56,8 +57,11 @@ class Journal:
         if not self.pending:
             return
         entries = Entries(*map(np.concatenate, zip(*self.pending, strict=True)))
-        about = {"token": self._token, "command": self._command, "sensors": self._layout.sensors}
-        about["states"] = json.dumps(self._layout.states)
+        layout, memory = self._pipe.layout, self._pipe.memory
+        table = {key: memory[key] for key in SHARED_MEMORY if key in memory}
+        table |= {"states": layout.states, "left_out": list(layout.left_out)}
+        about = {"token": self._token, "command": self._command, "sensors": layout.sensors}
+        about["table"] = json.dumps(table)
         make_folder(self._folder)
         with replacing(self._path(self.n_segments)) as path, path.open("wb") as file:
             np.savez(file, allow_pickle=False, **about, **entries._asdict())
@@ -80,8 +84,8 @@ def settle(states: Path, new_job: Callable[[], TableJob]) -> None:
     backlog: dict[str, list[tuple[int, Entries]]] = defaultdict(list)
     for path in paths:
         with np.load(path) as segment:
-            token, command, sensors, words = (
-                segment[key].tolist() for key in ("token", "command", "sensors", "states")
+            token, command, sensors, table = (
+                segment[key].tolist() for key in ("token", "command", "sensors", "table")
             )
             entries = Entries(*(segment[name] for name in Entries._fields))
         if command != new_job().command:
@@ -93,9 +97,9 @@ def settle(states: Path, new_job: Callable[[], TableJob]) -> None:
     if backlog:
         _log.info(f"Bringing the states of up to {len(backlog):,} streams up to date.")
     for device, segments in backlog.items():
-        table = {"sensors": sensors, "states": json.loads(words)}
+        path = states / f"{file_name(device)}.state"
         try:
-            _catch_up(new_job(), states / f"{file_name(device)}.state", token, table, segments)
+            _catch_up(new_job(), path, token, sensors, json.loads(table), segments)
         except DriftspanError as error:
             _log.warning(f"Failed: {device}: {error}")
     shutil.rmtree(states / _FOLDER, ignore_errors=True)
@@ -105,14 +109,15 @@ def _catch_up(
     job: TableJob,
     path: Path,
     token: str,
+    sensors: list[str],
     table: dict[str, Any],
     segments: list[tuple[int, Entries]],
 ) -> None:
-    """`table` has the `sensors` of the journal's cells, and the numbers of its `states`."""
+    """`table` is what each device's memory keeps of the whole table, such as its date order."""
     model, notes = load_with_notes(path) if path.exists() else (None, None)
     saved = Checkpoint.from_notes(notes, job.command)
     memory = job.memory = saved.memory if saved else {}
-    memory["states"], sensors = table["states"], table["sensors"]
+    memory |= table
     names = getattr(model, "feature_names_in_", sensors)
     own = memory.setdefault("sensors", list(map(str, names)))
     saved_token, covered = memory.get("journal", ("", 0))
