@@ -254,8 +254,11 @@ def test_a_url_that_fails_shows_no_password(cli):
     with camera() as url:
         message = cli("video", url.replace("?", ".mp4?"), "-o", "out", status=2).stderr
         unschemed = cli("video", url.removeprefix("http://"), "-o", "out", status=2).stderr
+        playlist = url.replace("ann:", "ann:[").replace("?", ".m3u8?")
+        bracketed = cli("video", playlist, "--reconnects", 0, status=2).stderr
     assert "404" in message
-    assert "hunter2" not in message + unschemed
+    assert "404" in bracketed
+    assert "hunter2" not in message + unschemed + bracketed
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,9 @@ def run_live_streams(
     memory = saved_memory(settings.state, follows=pipe.follows)
     watch = settings.announcer and settings.announcer.watch
     with watch.waiting() if watch else nullcontext():
-        _log.info(columns_note(pipe.open(memory.get("sensors", []), memory)))
+        layout = pipe.open(memory.get("sensors", []), memory)
+    if pipe.description.long is None:  # Otherwise each device has its own tags.
+        _log.info(columns_note(layout))
     blocks = watch.awaited(pipe.records()) if watch else pipe.records()
     with ExitStack() as stack, Signals() as signals:
         fleet: Fleet | _Runs

@@ -4,6 +4,7 @@ FFmpeg's own reader cannot be told whom to trust for segments, does not say whet
 live, and cannot go on where an earlier connection stopped.
 """
 
+import re
 import ssl
 import tempfile
 import threading
@@ -27,6 +28,7 @@ _POLL_S = 0.25
 _POLLS_PER_SEGMENT = 8
 _MOST_PLAYLIST_BYTES, _MOST_SEGMENT_BYTES = 32 << 20, 1 << 30
 _GONE = (404, 410)
+_LOGIN = re.compile(r"\w+://([^/?#]*)@")  # urlsplit refuses a password with a bracket.
 
 
 class Segment(NamedTuple):
@@ -55,14 +57,14 @@ class Playlist:
     """Each call of `segments` goes on after the last one that was yielded."""
 
     def __init__(self, url: str, timeout_s: float) -> None:
-        parts = urlsplit(url)
-        parts_without_login = parts._replace(netloc=parts.netloc.rpartition("@")[2])
-        self._url, self._timeout_s = parts_without_login.geturl(), timeout_s
+        login = _LOGIN.match(url)
+        self._url, self._timeout_s = url.replace(f"{login[1]}@", "", 1) if login else url, timeout_s
         # The password goes to the host that the user named, and to no other.
         self._passwords = urllib.request.HTTPPasswordMgrWithDefaultRealm()
-        if parts.username is not None:
-            login = unquote(parts.username), unquote(parts.password or "")
-            self._passwords.add_password(None, urljoin(self._url, "/"), *login)
+        if login:
+            user, _, password = login[1].partition(":")
+            root = urljoin(self._url, "/")
+            self._passwords.add_password(None, root, unquote(user), unquote(password))
         self.is_live: bool | None = None
         self.segment_s = 0.0
         self._next: int | None = None
