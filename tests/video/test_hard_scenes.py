@@ -91,3 +91,18 @@ def test_sixteen_bit_frames_keep_their_depth_through_a_save(tmp_path, warmth, ce
         assert model.foreground_[15:27, 15:27].mean() == pytest.approx(60, abs=3)
     with pytest.raises(ds.InputError, match="uint8, and the model was built on frames of uint16"):
         subtractor.apply(frames[0].astype(np.uint8))
+
+
+@pytest.mark.parametrize("start", ["white", "fade"])
+def test_a_deep_video_that_begins_blank_is_not_blind_for_good(start):
+    rng = np.random.default_rng(0)
+    scene = rng.integers(60, 140, (12, 16, 3)).repeat(4, axis=0).repeat(4, axis=1)
+    frames = scene + rng.normal(0, 2, (120, *scene.shape))
+    frames[-1, 12:30, 12:30] = 250
+    if start == "white":
+        frames[:4] = 255
+    else:
+        frames[:50] *= np.linspace(0, 1, 50)[:, None, None, None]
+    subtractor = BackgroundSubtractor()
+    masks_of(subtractor, (256 * frames).astype(np.uint16))
+    assert subtractor.boxes_.tolist() == [[12, 12, 18, 18]]

@@ -36,7 +36,7 @@ from driftspan.video._grid import (
 from driftspan.video._models import WARM_UP_FRAMES, LowRankBackground, TrackerBackground
 from driftspan.video._region import check_region, region_pixels
 from driftspan.video._scene import SceneWatch
-from driftspan.video._tone import Tone, choose_tone
+from driftspan.video._tone import Tone, choose_tone, is_unsuitable
 from driftspan.video._visibility import Visibility
 from driftspan.video._workspace import Workspace
 
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
 MAX_PIXELS = 8192 * 4320
 _DEPTHS = np.dtype(np.uint8), np.dtype(np.uint16)
 
+_TONE_CHECK_FRAMES = 16
 _Background = LowRankBackground | TrackerBackground
 _rehearsed: set[tuple[np.dtype, bool]] = set()
 
@@ -191,7 +192,7 @@ class BackgroundSubtractor(OnlineModel):
             self.scene_changed_ = is_lost
         else:
             self._learn(pixels, model, work, is_lost, time_s)
-            if is_lost:
+            if is_lost or self._model is not model:
                 work.runs = work.runs[:0]
         if grid.reported is not None and len(work.runs):
             work.planes.level[:] &= grid.reported
@@ -399,6 +400,11 @@ class BackgroundSubtractor(OnlineModel):
             work.planes, work.stages, judging, rules, model.past
         )
 
+    def _needs_new_tone(self, pixels: Array) -> bool:
+        """A tracker has learnt in the first tone's units, and must keep them."""
+        is_due = self.tracker is None and self.n_samples_seen_ % _TONE_CHECK_FRAMES == 0
+        return is_due and is_unsuitable(self._tone, pixels)
+
     def _learn(
         self,
         pixels: Array,
@@ -412,7 +418,7 @@ class BackgroundSubtractor(OnlineModel):
             elapsed_s = time_s - self._time_s
         self._time_s = time_s
         self.n_samples_seen_ += 1
-        if self._watch.has_moved_on(work, is_lost, model.noise):
+        if self._watch.has_moved_on(work, is_lost, model.noise) or self._needs_new_tone(pixels):
             self.scene_changed_ = model.ready
             self._start(pixels, work, choose_tone(pixels))
             return
