@@ -148,3 +148,9 @@ def test_the_folder_is_synced_after_the_rename(path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
     ds.save(ds.load(path), path)
     assert synced == [path.stat().st_ino, path.parent.stat().st_ino]
+
+
+def test_a_tracker_whose_rank_was_changed_after_fitting_still_loads(tmp_path):
+    tracker = ds.GROUSE(3).fit(ds.datasets.make_stream(50).X).set_params(n_components=2)
+    ds.save(tracker, tmp_path / "state")
+    assert np.array_equal(ds.load(tmp_path / "state").components_, tracker.components_)

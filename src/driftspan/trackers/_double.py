@@ -58,7 +58,9 @@ class GaugedTracker(DoubleTracker):
 
     def _blank_state(self, rank: int) -> Any:
         """A state of this rank whose learnt parts `_rebuild_state` will overwrite."""
-        return self._start(np.zeros((0, self.n_features_in_), self._dtype))
+        twin = self._shallow_copy()
+        twin.n_components = rank  # The option may have been changed, for the next `fit`.
+        return twin._start(np.zeros((0, self.n_features_in_), self._dtype))
 
     def _rebuild_state(self, summary: dict[str, Any]) -> Any:
         state = self._blank_state(len(summary["loadings"]))
