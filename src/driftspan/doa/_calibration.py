@@ -51,10 +51,7 @@ def calibrate_blocks(
         hop = int(np.clip(n_samples // (64 * size), _SNAPSHOT_HOP, _RADIO_HOP))
         bank, least_share = FilterBank(hop, size, complex), _LEAST_SHARE
         bins = np.arange(2 * hop)
-        wavelength = array.wavelength(
-            tracker.carrier_hz and tracker.wave_speed_m_s / tracker.carrier_hz
-        )
-        steering = array.steering(angle, wavelength, tracker.elevation_deg or 0.0)[None]
+        steering = array.steering(angle, tracker._wavelength, tracker.elevation_deg or 0.0)[None]
     covariances, n_frames = _covariances(
         bank, (sensor_samples(array, block) for block in blocks), bins
     )

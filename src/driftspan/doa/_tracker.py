@@ -12,6 +12,7 @@ from driftspan._types import Array
 from driftspan.doa import _step, _tracks
 from driftspan.doa._arrays import SensorArray
 from driftspan.doa._base import LIGHT_SPEED_M_S, MAX_SOURCES, DirectionModel
+from driftspan.doa._filterbank import sensor_samples
 from driftspan.doa._independence import oversampling
 from driftspan.doa._manifold import Manifold
 from driftspan.doa._readout import UNEVEN_LINE_SCALE, null_spectrum, scan_places, to_degrees
@@ -125,9 +126,8 @@ class DirectionTracker(DirectionModel[Directions]):
         self._options = self._new_options()
         self._begin(array.n_channels, np.dtype(complex))
         self._scratch = _step.new_scratch(self._options, self._state)
-        self._row = _step.new_output(
-            1, self.n_columns
-        )  # Allocating it would be a sixth of `update`'s time.
+        # Allocating it would be a sixth of `update`'s time.
+        self._row = _step.new_output(1, self.n_columns)
 
     def track(self, Z: Any) -> Directions:
         """Learn each complex snapshot of Z, (n_snapshots, n_channels), and give the directions."""
@@ -222,8 +222,7 @@ class DirectionTracker(DirectionModel[Directions]):
         return Directions(self._angles(places[0]), strength_db[0].copy(), rejected[0], model_fit[0])
 
     def _run(self, block: Array, out: _step.Output, learn: bool) -> None:
-        if self.array.channels is not None:
-            block = block.take(self.array.channels, axis=1)
+        block = sensor_samples(self.array, block)
         if self.array.gains is not None:
             with np.errstate(invalid="ignore"):
                 block = block / self.array.gains

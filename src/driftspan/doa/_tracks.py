@@ -12,7 +12,7 @@ import numpy as np
 
 from driftspan._types import Array
 from driftspan.doa._readout import wrapped
-from driftspan.doa._sources import N_ENTRIES
+from driftspan.doa._sources import N_ENTRIES, turn_deg
 from driftspan.kernels.jit import nonallocating
 
 TRACK = np.dtype(
@@ -63,7 +63,7 @@ def describe_tracks(tracks: Array, to_degrees: Callable[[Array], Array]) -> dict
     angles = to_degrees(live["smoothed"])
     return {
         "angles_deg": angles,
-        "speeds_deg": (to_degrees(live["smoothed"] + live["velocity"]) - angles + 180) % 360 - 180,
+        "speeds_deg": turn_deg(to_degrees(live["smoothed"] + live["velocity"]) - angles),
         "columns": live["column"].copy(),
         "powers": live["power"].copy(),
         "quiet_shares": live["quiet_share"].copy(),

@@ -151,19 +151,18 @@ class WidebandTracker(DirectionModel[Appended[Directions]]):
         now, log = self._bank.n_frames, self._state.log
         open_from = now - _OPEN_HALF_LIVES * self.half_life_s / self._step_s
         logged = read_log(log, self._angles, self._is_signed, self._step_s, open_from)
-        nan = np.nan
         unlogged = Source(
-            int(log["id"].max()) + 1,
-            0.0,
-            now * self._step_s,
-            True,
-            nan,
-            nan,
-            False,
-            np.empty((0, 3)),
-            nan,
-            nan,
-            0,
+            id=int(log["id"].max()) + 1,
+            start=0.0,
+            end=now * self._step_s,
+            is_open=True,
+            azimuth_deg=np.nan,
+            spread_deg=np.nan,
+            is_moving=False,
+            path=np.empty((0, 3)),
+            strength_db=np.nan,
+            model_fit=np.nan,
+            weight=0,
         )
         return overall_sources(
             self._state, self._search, logged, self._angles, self.n_sources, unlogged

@@ -11,7 +11,7 @@ from driftspan.sensing._sweep import Sweep, selection, strongest_columns
 from driftspan.state import snapshot_part
 from driftspan.trackers import GROUSE, Tracker
 
-_DEPENDENT = 1e-10
+DEPENDENT = 1e-10  # A singular value under this share of the largest counts as zero.
 
 
 @snapshot_part
@@ -44,7 +44,7 @@ class TrackedDesign:
         if self.candidates is not None:
             # The greedy step takes the rows to be orthonormal, as Gaussian ones nearly are.
             left, strengths, sensing = np.linalg.svd(sensing, full_matrices=False)
-            kept = strengths > _DEPENDENT * strengths[0]
+            kept = strengths > DEPENDENT * strengths[0]
             y, sensing = (y @ left)[kept] / strengths[kept], sensing[kept]
         learn = learn and len(y) > self.tracker.n_components
         if learn and isinstance(self.tracker, GROUSE):

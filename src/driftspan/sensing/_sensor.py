@@ -10,7 +10,7 @@ from driftspan._types import Array
 from driftspan.errors import InputError, check_choice, check_seed
 from driftspan.model import OnlineModel
 from driftspan.sensing._bounds import check_sizes
-from driftspan.sensing._designs import SweepDesign, TrackedDesign
+from driftspan.sensing._designs import DEPENDENT, SweepDesign, TrackedDesign
 from driftspan.sensing._sweep import Sweep
 from driftspan.state import storable
 from driftspan.trackers import GROUSE, Tracker
@@ -18,7 +18,6 @@ from driftspan.trackers import GROUSE, Tracker
 DESIGNS = ("sweep", "entries", "adaptive", "random")
 _MOST_CANDIDATE_CELLS = 25_000_000
 _LARGEST_VALUE = 1e60
-_DEPENDENT = 1e-10
 
 
 @storable("sensing.ActiveSensor")
@@ -193,7 +192,7 @@ class ActiveSensor(OnlineModel):
         if not np.isfinite(matrix).all():
             raise InputError("candidates must be finite; found NaN or infinity.")
         triangle, order = linalg.qr(matrix.T, mode="r", pivoting=True)
-        rank = int(np.sum(np.abs(triangle.diagonal()) > _DEPENDENT * abs(triangle[0, 0])))
+        rank = int(np.sum(np.abs(triangle.diagonal()) > DEPENDENT * abs(triangle[0, 0])))
         self._check_enough(rank, "linearly independent candidates")
         # More rows than span the same space would only lengthen a sweep.
         return matrix[order[:rank]] if self.design in ("sweep", "entries") else matrix
