@@ -218,3 +218,32 @@ def test_rows_that_are_left_out_change_no_verdict_and_cuts_do_not_matter():
     np.testing.assert_array_equal(np.concatenate([part.score for part in parts]), whole.score)
     assert not whole.alarm[~where].any()
     assert not whole.events
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_a_plant_that_often_stands_still_is_normal_while_it_runs(noise):
+    X, rows = plant(10_000) + 10, np.arange(10_000)
+    is_off = rows % 1000 < 500
+    X[is_off] = noise * np.random.default_rng(1).standard_normal(X[is_off].shape)
+    X[9800:9850, 2] += 20 * NOISE
+    result = ds.Monitor().track(X)
+    assert result.alarm[~is_off & (rows > 6000) & (rows < 9800)].mean() < 0.05
+    assert overlapping(result.events, 9800, 9850)[0].sensors[0] == 2
+
+
+@pytest.mark.parametrize("n_empty", [0, 200])
+def test_faults_of_a_constant_table_never_lift_its_threshold(n_empty):
+    X, starts = np.ones((8000, 6)), np.arange(1000, 7000, 1000)
+    X[:n_empty] = np.nan
+    for column, start in enumerate(starts):
+        X[start : start + 50, column] += 1
+    result = ds.Monitor().track(X)
+    assert result.alarm[starts].all()
+    assert result.threshold[-1] < result.threshold[starts[0]] + 0.1
+
+
+def test_a_sensor_that_begins_to_report_late_is_soon_judged():
+    X = plant(4000)
+    X[:3000, 2] = np.nan
+    X[3400:3450, 2] += 20 * NOISE
+    assert [(e.start, e.sensors) for e in ds.Monitor().track(X).events] == [(3400, (2,))]

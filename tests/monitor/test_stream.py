@@ -139,3 +139,34 @@ def test_a_refused_call_leaves_the_monitor_alone(bad, message, tmp_path):
 def test_bad_options_are_refused_by_name(option):
     with pytest.raises(ds.InputError, match=next(iter(option))):
         ds.Monitor(**option)
+
+
+def test_a_row_is_taken_by_name():
+    table = pd.DataFrame(plant(300, 4), columns=list("abcd"))
+    monitor, row = ds.Monitor().fit(table), table.iloc[0]
+    assert monitor.update(row[::-1]).filled.equals(row)
+    filled = monitor.update({"d": row["d"], "b": row["b"], "a": row["a"]}).filled
+    assert filled[0] == row["a"]
+    assert np.isfinite(filled[2])
+
+
+def test_decompose_erases_no_sentinel_from_the_memory():
+    X, monitor = plant(2952), ds.Monitor()
+    X[[2900, 2950], 1] = -9999
+    monitor.track(X)
+    before = monitor._summary()["rows"]
+    monitor.decompose(X[:3])
+    assert np.array_equal(monitor._summary()["rows"], before, equal_nan=True)
+
+
+@pytest.mark.parametrize("is_rebuilt", [False, True])
+def test_a_gap_in_the_times_is_told_in_their_zone(is_rebuilt):
+    X, monitor = plant(1000), ds.Monitor()
+    minutes = pd.date_range("2024-01-01", periods=2000, freq="min", tz="Asia/Tokyo")
+    times = [str(time) for time in minutes.delete(slice(900, 1900))]
+    times[800] = "unreadable"
+    monitor.track(X[:800], times=times[:800])
+    if is_rebuilt:
+        monitor.set_params(n_components=2)
+    (event,) = monitor.track(X[800:], times=times[800:]).events
+    assert (event.kind, event.start_time, event.end_time) == ("silent", times[899], times[900])

@@ -13,7 +13,7 @@ from driftspan.monitor._fit import FEWEST_READINGS, Lesson, fit_scorer, quantile
 from driftspan.monitor._memory import STRETCH, Memory
 from driftspan.monitor._result import DISTANCE_IN, N_STATS, SECONDS, SKIPPED
 from driftspan.monitor._scorer import SETTLING_ROWS, Opinions, Scorer, score_rows
-from driftspan.monitor._screen import Habits
+from driftspan.monitor._screen import SENTINELS, Habits
 from driftspan.state import snapshot_part
 
 _MOST_CHANGES = 4
@@ -24,6 +24,8 @@ _MUCH = 0.25  # Alike events that cover this share of the stream need not recur 
 # Others must cover this share of a long stretch, or keep to a timetable, or be mere blips.
 _COMMON, _LONG_ENOUGH = 0.05, 10_000
 _ALIKE = 0.5  # The distance between two events' signatures, over their length.
+# A sensor is new if a fit would get under the first share of its readings. It then gets the second.
+_NEW_SHARE, _LEARNT_SHARE, _NEWCOMER_READINGS = 0.25, 2 / 3, 100
 _DRIFT_REVIEWS = 3  # In a row, so that a passing excursion is no drift.
 
 
@@ -68,8 +70,8 @@ class Learner:
         order = memory.in_order()
         if self.has_news:
             readings = np.where(memory.missing, np.nan, memory.rows)[order]
-            _features.find_sentinels(readings, habits[-2:])
-            memory.forget_values(habits[-2:])
+            _features.find_sentinels(readings, habits[SENTINELS])
+            memory.forget_values(habits[SENTINELS])
         X, missing = memory.rows[order], memory.missing[order]
         positions, seconds = memory.stamps[order].T
         readings = np.where(missing, np.nan, X) if missing.any() else X
@@ -79,7 +81,8 @@ class Learner:
             for spans in self.changes
         ]
         accepted = max((spans[-1][1] for spans in self.changes), default=-np.inf)
-        normal = memory.normal[order, 0] & (positions < max(before, accepted + 1))
+        before = max(before, accepted + 1, _newcomers_end(missing, positions, before))
+        normal = memory.normal[order, 0] & (positions < before)
         normal &= ~missing.all(axis=1)
         if np.count_nonzero(normal) < FEWEST_READINGS:
             normal[:] = True
@@ -186,6 +189,16 @@ class Learner:
             return None
         self.baseline = None
         return worst
+
+
+def _newcomers_end(missing: Array, positions: Array, before: float) -> float:
+    """How far a fit must reach to learn the sensors that have only begun to report of late."""
+    seen, end = ~missing, -np.inf
+    counts = np.count_nonzero(seen, axis=0)
+    n_early = np.count_nonzero(seen[positions < before], axis=0)
+    for j in np.flatnonzero((counts >= _NEWCOMER_READINGS) & (n_early < _NEW_SHARE * counts)):
+        end = max(end, positions[seen[:, j]][int(_LEARNT_SHARE * counts[j])])
+    return end
 
 
 def _clock(positions: Array, seconds: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from driftspan._rows import Rows, names_of, one_row
+from driftspan._rows import Rows, by_name, names_of, one_row
 from driftspan._types import Array
 from driftspan.errors import InputError, check_count, check_number
 from driftspan.model import StreamModel
@@ -128,7 +128,7 @@ class Monitor(StreamModel[_Call]):
         self._check_options()
 
     def update(self, x: Any, *, time: object = None) -> MonitorResult:
-        """Judge one row of shape (n_features,), then learn it.
+        """Judge one row, then learn it: n_features values, or a dict or Series by column name.
 
         `time` is the row's time or label; that of a Series is its name.
         """
@@ -139,11 +139,13 @@ class Monitor(StreamModel[_Call]):
                 lambda _: "" if time is None else str(time),
             )
             return MonitorResult(stats[0], alarm[0], cells[:, 0], events)
-        like = None
+        like, names = None, names_of(self)
+        cells = by_name(x, names, "Monitor")
         if hasattr(x, "to_frame") and hasattr(x, "iloc"):
-            like = type(x), {"index": x.index, "name": x.name}
+            like = type(x), {"index": x.index if cells is x else names, "name": x.name}
             time = x.name if time is None else time
-        whole = self.track(one_row(x), times=["" if time is None else time])
+            cells = cells.astype(x.dtype) if x.dtype == np.float32 else cells
+        whole = self.track(one_row(cells), times=["" if time is None else time])
         return MonitorResult(
             whole._stats[0], whole.alarm[0], whole._cells[:, 0], whole.events, like
         )
@@ -346,11 +348,8 @@ class Monitor(StreamModel[_Call]):
         return pipeline
 
     def _advance(self, X: Array, output: _Call, learn: bool) -> None:
-        pipeline, settings, (stats, alarm, cells, events) = (
-            self._pipeline(),
-            self._check_options(),
-            output.out,
-        )
+        pipeline, settings = self._pipeline(), self._check_options()
+        stats, alarm, cells, events = output.out
         offset, where = output.first - pipeline.position, output.where
         exact = cells if cells.dtype == np.float64 else np.empty(cells.shape)
         cuts = [] if where is None else (np.flatnonzero(where[1:] != where[:-1]) + 1).tolist()

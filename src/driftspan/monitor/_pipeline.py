@@ -1,7 +1,6 @@
 """The path of a block of rows through screen, scorer, policy and repairer, and the upkeep."""
 
 import copy
-from datetime import timedelta
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,21 +11,24 @@ from driftspan.monitor._events import MOST_NAMED, Event, EventLog, LabelOf, acce
 from driftspan.monitor._learner import Learner, usual_step
 from driftspan.monitor._memory import LONGEST_INTAKE, STRETCH, Memory
 from driftspan.monitor._peers import Peers, consult, learn_peers
-from driftspan.monitor._policy import Tally, decide, new_policy, set_levels, start_afresh
+from driftspan.monitor._policy import Tally, calibrate, decide, new_policy, set_levels, start_afresh
 from driftspan.monitor._result import (
+    BLAME,
     BROAD,
+    CLEANED,
     EXPECTED,
     FILLED,
     JUMP,
     LATE,
     LEVEL,
     N_STATS,
+    RESIDUAL,
     SECONDS,
     SKIPPED,
 )
 from driftspan.monitor._scorer import Opinions, Vectors, score_rows
-from driftspan.monitor._screen import FEED, INFINITE, STUCK, Habits, new_habits, screen
-from driftspan.monitor._times import EPOCH
+from driftspan.monitor._screen import FEED, INFINITE, SENTINELS, STUCK, Habits, new_habits, screen
+from driftspan.monitor._times import spell_like
 from driftspan.state import snapshot_part
 
 _GROWTH = 2  # The scorer is fitted again once a sensor has this many times as many readings,
@@ -93,18 +95,16 @@ class Pipeline:
             each.keep(usable, np.isnan(usable), stamps, np.ones(len(X), np.bool_))
         self.n_learnt = len(X)
         self.settle(memory, settings.false_alarm_rate, parts)
-        self.learner.memory.forget_values(self.habits[-2:])
+        self.learner.memory.forget_values(self.habits[SENTINELS])
 
     def settle(self, memory: Memory, rate: float, parts: Any) -> None:
         """Fit the scorer, the threshold and the repairer to a memory."""
         learner, self.rate = self.learner, rate
         lesson = learner.refit(memory, self.habits)
         if evidence := list(learner.held_out(lesson, parts)):
-            stats = np.vstack(evidence)
-            none, alarm = np.empty((len(stats), 0)), np.empty(len(stats), np.bool_)
-            trial = new_policy(0)._replace(histograms=self.policy.histograms)
-            decide(*trial, 0, True, none, stats, none, none, alarm, 0)
+            calibrate(self.policy, np.vstack(evidence))
         set_levels(self.policy, rate)
+        self.feed["step_s"] = usual_step(lesson.positions, lesson.seconds) or np.nan
         self._rehearse(memory)
         self._note_fit()
         self.reviewed = self.solved = self.n_learnt
@@ -116,7 +116,10 @@ class Pipeline:
         X = np.where(memory.missing[latest], np.nan, memory.rows[latest])
         stats, (positions, seconds) = np.zeros((len(X), N_STATS)), memory.stamps[latest, :2].T
         stats[:, SECONDS], stats[:, SKIPPED] = seconds, np.diff(positions, prepend=-np.inf) - 1
-        opinions, first = Opinions(*np.empty((4, *X.shape))), self.position - len(X)
+        opinions, first = (
+            Opinions(*np.empty((len(Opinions._fields), *X.shape))),
+            self.position - len(X),
+        )
         self.learner.features.counted[:] = np.nan
         self.learner.score(X, first, stats, opinions)
         # Compiled now, and not at the first gap.
@@ -159,13 +162,8 @@ class Pipeline:
         (stats, alarm, cells, events), (_, patience, learning) = out, settings
         learner, policy, first, n_ended = self.learner, self.policy, self.position, len(events)
         usable, trouble, forecast, excess = self._scratch(X.shape)
-        blame, expected, residual, filled, cleaned = (
-            cells[0],
-            cells[1],
-            cells[2],
-            cells[3],
-            cells[4],
-        )
+        blame, expected, residual = cells[BLAME], cells[EXPECTED], cells[RESIDUAL]
+        filled, cleaned = cells[FILLED], cells[CLEANED]
         n_troubles = screen(self.habits, self.feed, X, patience, learning, usable, trouble, stats)
         if learner.features.plain and learner.scorer:
             score_rows(*learner.scorer, usable, stats, blame, expected, forecast, excess)
@@ -283,8 +281,8 @@ class Pipeline:
                 "silent", first + t, label_of(first + t), sensors, unknown, unknown, none
             )
             gap_s = (stats[t, SKIPPED] + 1) * self.feed["step_s"][0]
-            last = EPOCH + timedelta(seconds=round(stats[t, SECONDS] - gap_s, 3))
-            events.append(event._replace(start_time=str(last)))
+            last = spell_like(stats[t, SECONDS] - gap_s, event.end_time)
+            events.append(event._replace(start_time=last))
 
     def _accept(self, label_of: LabelOf, events: list[Event]) -> None:
         """Make the open event the new normal."""
@@ -344,7 +342,9 @@ class Pipeline:
 
     def branch(self, *, follows: bool) -> Self:
         """A copy for judging only, which shares what judging leaves alone."""
-        shared = self.learner.memory, self.learner.features.tracker, self.repairer.equations
+        shared = [self.learner.features.tracker, self.repairer.equations]
+        if self.fitted >= self.n_learnt:  # A fit erases new sentinels from the memory.
+            shared.append(self.learner.memory)
         other = copy.deepcopy(self, {id(part): part for part in shared})
         if other.fitted < other.n_learnt:
             other.refit()

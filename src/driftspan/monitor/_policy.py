@@ -20,7 +20,16 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.kernels.jit import nonallocating
 from driftspan.monitor._gaussian import SUSPECT
-from driftspan.monitor._result import AVERAGE, BROAD, EVENT_START, JUMP, LEVEL, SCORE, THRESHOLD
+from driftspan.monitor._result import (
+    AVERAGE,
+    BROAD,
+    EVENT_START,
+    JUMP,
+    LEVEL,
+    N_STATS,
+    SCORE,
+    THRESHOLD,
+)
 from driftspan.state import snapshot_part
 
 QUIET_ROWS = 10
@@ -35,11 +44,16 @@ _ANCHOR, _FOLLOW, _SLOPES = 0.9, 0.5, (1.0, 0.35, 0.35)
 _FALL = 3.0  # The slope at which they give way to broad, well short of `_RARE`.
 _LEAD = 0.25  # The most that steady scores above sudden, at `_RARE`.
 _FEWEST_BEYOND = 5  # A quantile needs this many values above it; further out the tail is extended.
+_FEWEST_COUNTED, _N_STAND_INS = 2 * _FEWEST_BEYOND, 100
 # The most that a decade of rarity may span, in interquartile ranges; for a Gaussian it is 1. A
 # heavier tail is taken for faults, which must not lift the threshold above themselves.
 _HEAVIEST = (1.8, 8.0, 8.0)
 _HISTORY_ROWS, _AGE_SHARE = 10_000, 0.25  # Old values fade over the fewer of these rows.
 _ROWS_COUNTED = 20  # Of an event.
+# Under this broad statistic the distances are a twentieth of the usual: the plant stands still.
+# Such rows do not count, or the threshold would sink until every row of a running plant alarms.
+# Nor does an episode that follows them: with no ordinary rows beside it, it would lift that.
+_STANDSTILL = -3.0
 _N_BINS, _LOWEST, _BINS_PER_UNIT = 384, -4.0, 24.0
 _LOWER_EDGES = _LOWEST + np.arange(_N_BINS)[::-1] / _BINS_PER_UNIT
 # Evidence is in decades of rarity beyond `_RARE`. A row adds its own, less the allowance.
@@ -52,7 +66,7 @@ IDLE, SUSPECTED, OPEN = range(3)  # An episode's stages. Once open, it is an eve
 STATE = np.dtype(
     [(name, "f8") for name in ("threshold", "evidence", "peak_score", "severity", "alarm_share")]
     + [(name, "i8") for name in ("stage", "start", "end", "peak", "n_alarms", "n_counted")]
-    + [(name, "i8") for name in ("patience", "awaited", "was_heard", "is_sudden")]
+    + [(name, "i8") for name in ("patience", "awaited", "was_heard", "is_sudden", "is_still")]
     + [(name, "f8", 3) for name in ("value", "rare", "decade", "anchor")]
 )
 
@@ -90,6 +104,29 @@ def start_afresh(policy: Policy) -> None:
     Tally(*policy.tally).lean[:] = 0
 
 
+def calibrate(policy: Policy, stats: Array) -> None:
+    """Count the evidence of held-out rows."""
+    _count(policy, stats)
+    if not np.isnan(stats[:, BROAD]).all():
+        _make_up_the_count(policy)
+
+
+def _make_up_the_count(policy: Policy) -> None:
+    """If hardly any row has counted, as the plant stood still, Gaussian rows stand in."""
+    if policy.histograms.sum(axis=1).min() < _FEWEST_COUNTED:
+        squares = np.random.default_rng(0).chisquare(1, (_N_STAND_INS, policy.tally.shape[1]))
+        stats = np.zeros((_N_STAND_INS, N_STATS))
+        stats[:, BROAD] = np.log(squares.mean(axis=1))
+        stats[:, JUMP] = stats[:, AVERAGE] = squares.max(axis=1)
+        _count(policy, stats)
+
+
+def _count(policy: Policy, stats: Array) -> None:
+    none, alarm = np.empty((len(stats), 0)), np.empty(len(stats), np.bool_)
+    trial = new_policy(0)._replace(histograms=policy.histograms)
+    decide(*trial, 0, True, none, stats, none, none, alarm, 0)
+
+
 def set_levels(policy: Policy, rate: float, age: int | None = None) -> None:
     """Read the levels off the histograms. Given the model's age, first fade the older values."""
     state, histograms = policy.state[0], policy.histograms
@@ -98,13 +135,13 @@ def set_levels(policy: Policy, rate: float, age: int | None = None) -> None:
         histograms *= math.exp(-state["n_counted"] / memory)
         histograms[histograms < 1e-9] = 0
         state["n_counted"] = 0
+    if state["is_still"]:
+        _make_up_the_count(policy)
     above = histograms[:, ::-1].cumsum(axis=1, dtype=np.float64)
-    if above[:, -1].min() < 2 * _FEWEST_BEYOND:
+    if above[:, -1].min() < _FEWEST_COUNTED:
         return
     levels, rares, decades = zip(*map(_levels, above, [rate] * 3, _HEAVIEST), strict=True)
-    if (
-        age is None and state["threshold"] < np.inf
-    ):  # Only the rate is new: scores stay as they are.
+    if age is None and state["threshold"] < np.inf:  # Only the rate is new: scores stay the same.
         rares, decades = state["rare"].tolist(), state["decade"].tolist()
     state["rare"], state["decade"] = rares, decades
     scores = [levels[0]]
@@ -176,7 +213,10 @@ def decide(
         state["alarm_share"] += _RECENT_RATE * (alarming - state["alarm_share"]) * (not empty)
         if alarming:
             _absorb(state, tally, now, score, X[t], blame[t], expected[t])
-        if learning and not empty and not (was_open and now - state["start"] >= _ROWS_COUNTED):
+        if state["stage"] == IDLE:
+            state["is_still"] = value[_BROAD] < _STANDSTILL
+        counts = learning and not empty and not state["is_still"]
+        if counts and not (was_open and now - state["start"] >= _ROWS_COUNTED):
             for k in range(1 if was_open else len(value)):
                 counted = min(value[k], rare[k] + decade[k]) if was_open else value[k]
                 slot = (counted - _LOWEST) * _BINS_PER_UNIT

@@ -34,6 +34,9 @@ class Habits(NamedTuple):
     high_sentinel: Array
 
 
+SENTINELS = slice(Habits._fields.index("low_sentinel"), Habits._fields.index("high_sentinel") + 1)
+
+
 def new_habits(n: int) -> Array:
     """The stack for n sensors that have not reported yet."""
     stack = np.zeros((len(Habits._fields), n))

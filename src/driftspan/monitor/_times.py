@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -28,21 +29,30 @@ def seconds_of(time: object) -> float:
     return time.timestamp() if time.tzinfo else datetime.__sub__(time, EPOCH).total_seconds()
 
 
+def spell_like(seconds: float, label: str) -> str:
+    """A time as text, in the zone of another row's label if that has one."""
+    with suppress(ValueError):
+        if zone := datetime.fromisoformat(label).tzinfo:
+            return str(datetime.fromtimestamp(round(seconds, 3), zone))
+    return str(EPOCH + timedelta(seconds=round(seconds, 3)))
+
+
 def clock_of(times: Any, labels: Any, n_rows: int) -> tuple[Array | float, Callable[[int], str]]:
     """The rows' times in seconds, and their labels, which by default spell the times."""
     label = _labeller(times, n_rows, "times")
-    return _all_seconds(times, n_rows), label if labels is None else _labeller(
-        labels, n_rows, "labels"
-    )
+    if labels is not None:
+        label = _labeller(labels, n_rows, "labels")
+    return _all_seconds(times, n_rows), label
 
 
 def _all_seconds(times: Any, n_rows: int) -> Array | float:
     """`seconds_of` each of a sequence of times."""
     if times is None or callable(times) or not n_rows:
         return math.nan
-    if getattr(getattr(times, "dtype", None), "kind", "") == "M":
+    kind = getattr(getattr(times, "dtype", None), "kind", "")
+    if kind == "M":
         return (np.asarray(times, "M8[us]") - _START) / _SECOND  # type: ignore[no-any-return]
-    if math.isnan(seconds_of(next(iter(times)))):
+    if kind in ("i", "u", "f"):
         return math.nan
     return np.array([seconds_of(time) for time in times])
 
