@@ -265,3 +265,14 @@ def test_bad_input_is_explained(attempt, message):
 def test_wide_spacing_warns():
     with pytest.warns(AliasingWarning, match="0.80 wavelengths"):
         DirectionTracker(LinearArray(4, 0.8))
+
+
+@pytest.mark.parametrize("dead", [0, 2])
+def test_a_dead_sensor_adds_no_sources(dead):
+    array, rng = LinearArray(8), np.random.default_rng(0)
+    values = rng.standard_normal((1000, 18)).view(complex)
+    Z = 3 * values[:, :1] * array.steering(20) + values[:, 1:]
+    Z[:, dead] = 0
+    tracker = DirectionTracker(array)
+    tracker.track(Z)
+    assert tracker.overall_deg() == pytest.approx([20], abs=1)

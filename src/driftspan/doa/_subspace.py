@@ -10,6 +10,7 @@ from driftspan.kernels.wide import abs2, project
 # Anything further under the total power than this counts as noise.
 _DYNAMIC_RANGE = 1e-5
 _LOADING = 1e-7
+_DEAD = 1e-3  # A sensor with this share of the mean power is dead.
 # Over the mean noise, the most that is put down to one receiver's gain: 2 dB.
 _MOST_IMBALANCE = 1.6
 
@@ -53,8 +54,8 @@ def iterate_basis(covariance: Array, basis: Array, powers: Array, image: Array) 
 @nonallocating
 def count_signals(covariance: Array, powers: Array, n_snapshots: float, n_expected: int) -> int:
     """How many eigenvalues, as shares of the trace, exceed the largest that noise would give."""
-    count, rest, size = 0, 1.0, len(covariance)
-    for k in range(len(powers)):
+    count, rest, size = 0, 1.0, _count_live(covariance)
+    for k in range(min(len(powers), size - 1)):
         if n_snapshots < k + 2:
             break
         # The Marchenko-Pastur edge, narrowed because the eigenvalues are shares of their sum.
@@ -69,6 +70,17 @@ def count_signals(covariance: Array, powers: Array, n_snapshots: float, n_expect
         if powers[k] > max(min(edge / (size - k), 0.9) * rest, _DYNAMIC_RANGE):
             count = k + 1
         rest -= powers[k]
+    return count
+
+
+@nonallocating
+def _count_live(covariance: Array) -> int:
+    """The dimensions that noise fills. A dead sensor has none, and the rest would seem signal."""
+    mean, count = 0.0, 0
+    for j in range(len(covariance)):
+        mean += covariance[j, j].real / len(covariance)
+    for j in range(len(covariance)):
+        count += covariance[j, j].real > _DEAD * mean
     return count
 
 
