@@ -152,7 +152,8 @@ class TrackJob(TableJob):
         seen, expected = rows.values[row], answers.cells["low_rank"][row]
         rejected = answers.cells["sparse"][row] != 0
         # Sensors differ in units, so each residual is set against that sensor's noise.
-        distance = np.nan_to_num(np.abs(seen - expected) / scale, nan=-1)
+        with np.errstate(over="ignore"):  # Some loggers write the largest float for a fault.
+            distance = np.nan_to_num(np.abs(seen - expected) / scale, nan=-1)
         ranked = np.lexsort((-distance, ~rejected))[:_BLAMED_SENSORS]
         blamed = ranked[rejected[ranked]] if rejected.any() else ranked[:1]
         return {
