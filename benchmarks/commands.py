@@ -40,7 +40,6 @@ for number, chunk in enumerate(pd.read_csv(sys.argv[1], index_col=0, chunksize=2
 def run(data: Path | None) -> Iterator[Table]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        yield _start_up(folder)
         yield _against_pandas(folder)
         yield _memory(folder)
         yield _reading(folder, data)
@@ -65,20 +64,6 @@ def measure(command: list[object], **environment: str) -> tuple[float, float]:
 
 def _track(path: Path, *options: str) -> tuple[float, float]:
     return measure([*DRIFTSPAN, "track", path, "-o", path.parent / "out", "--force", *options])
-
-
-def _start_up(folder: Path) -> Table:
-    table = Table(
-        "Start-up",
-        "Wall time of a new process. `--help` is the median of five runs. The first demo has an "
-        "empty kernel cache.",
-        ["Command", "Seconds"],
-    )
-    table.add("`--help`", statistics.median(measure([*DRIFTSPAN, "--help"])[0] for _ in range(5)))
-    demo = [*DRIFTSPAN, "demo", "-o", folder / "demo"]
-    for name in ("first `demo` ever", "later `demo`"):
-        table.add(name, measure(demo, NUMBA_CACHE_DIR=str(folder / "cache"))[0])
-    return table
 
 
 def _against_pandas(folder: Path) -> Table:
