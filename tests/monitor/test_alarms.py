@@ -192,3 +192,13 @@ def test_units_change_nothing(width):
     plain, scaled = ds.Monitor().track(X), ds.Monitor().track((X + 100) * scale)
     assert np.nanmedian(np.abs(scaled.score - plain.score)) < 0.01
     assert (scaled.alarm != plain.alarm).mean() < 0.01
+
+
+def test_a_season_of_few_days_does_not_take_in_their_chance_wander():
+    minutes, n_events = np.arange(5 * 1440), 0
+    load = 0.7 + 0.15 * np.sin(2 * np.pi * minutes / 1440) + 0.05 * np.sin(minutes / 37)
+    for seed in range(3):
+        X = np.random.default_rng(seed).normal(load[:, None], 0.003, (len(load), 5))
+        events = ds.Monitor().track(X, times=np.datetime64("2026-03-02T00:00") + minutes).events
+        n_events += sum(event.start > 2 * 1440 for event in events)
+    assert n_events <= 3

@@ -19,6 +19,7 @@ def fit_season(Z: Array, seconds: Array) -> tuple[float, Array]:
 
     A season is used only if, fitted to the even cycles, it predicts the odd ones, and the reverse.
     All sensors get the same one, which leaves the linear relations between them intact.
+    Z keeps the errors of those predictions: a season of few cycles fits its own rows too well.
     """
     best, found = _CLEAR_GAIN, None
     span = np.ptp(seconds)
@@ -27,19 +28,19 @@ def fit_season(Z: Array, seconds: Array) -> tuple[float, Array]:
             break
         centered = Z - Z.mean(axis=0)
         design, odd = _hats(seconds / period_s, n_knots), (seconds - seconds[0]) // period_s % 2 > 0
-        errors = np.full(Z.shape[1], 1e-6)
+        held_out = np.empty_like(Z)
         for half in odd, ~odd:
-            missed = centered[half] - design[half] @ _profile(design[~half], centered[~half])
-            errors += np.einsum("ij,ij->j", missed, missed)
+            held_out[half] = design[half] @ _profile(design[~half], centered[~half])
+        errors = np.einsum("ij,ij->j", missed := centered - held_out, missed) + 1e-6
         gains = np.log((np.einsum("ij,ij->j", centered, centered) + 1e-6) / errors)
         # Sensors with no season lose a little; they must not outvote one with a strong season.
         gain = np.maximum(gains - _CLEAR_GAIN, 0).sum() + np.minimum(gains, 0).mean()
         if gain > best:
-            best, found = gain + _CLEAR_GAIN, (period_s, design)
+            best, found = gain + _CLEAR_GAIN, (period_s, design, held_out)
     if found is None:
         return DAY_S, np.zeros((1, Z.shape[1]))
     profile = _profile(found[1], Z - Z.mean(axis=0))
-    Z -= found[1] @ profile
+    Z -= found[2]
     return found[0], profile
 
 
