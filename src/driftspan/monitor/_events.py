@@ -1,13 +1,14 @@
 """Events: what an operator is told."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from driftspan._types import Array
-from driftspan.monitor._policy import IDLE, OPEN, QUIET_ROWS, Policy, Tally
+from driftspan.monitor._policy import IDLE, OPEN, QUIET_ROWS, STATE, Policy, Tally
 from driftspan.monitor._result import EVENT_START, SCORE
 from driftspan.monitor._screen import SILENT, STUCK
 from driftspan.state import snapshot_part
@@ -115,7 +116,7 @@ class EventLog:
         self.labels = dict.fromkeys(_MOMENTS, "")
         self.outages: list[_Outage] = []
 
-    def name(self, columns: list[int]) -> tuple[str | int, ...]:
+    def name(self, columns: Sequence[int]) -> tuple[str | int, ...]:
         return tuple(self.names[j] for j in columns) if self.names else tuple(columns)
 
     def note_labels(self, policy: Policy, first: int, label_of: LabelOf) -> None:
@@ -128,7 +129,7 @@ class EventLog:
     def open(self, policy: Policy, row: int) -> None:
         """The episode has just become an event."""
         state, tally = policy.state[0], Tally(*policy.tally)
-        lead = _ranked(tally, int(state["n_alarms"]))[0]
+        lead = _ranked(policy.tally, int(state["n_alarms"]))[0][0]
         gradual = tally.total_blame[lead] < _LEAP * tally.lean[lead] * state["n_alarms"]
         gradual &= not state["is_sudden"]
         self.kind, self.opened = "drift" if gradual else "deviation", row
@@ -144,13 +145,11 @@ class EventLog:
         return [*events, self._episode(policy)] if self.kind else events
 
     def _episode(self, policy: Policy) -> Event:
-        tally = Tally(*policy.tally)
-        start, end, peak, n_alarms, peak_score, severity = policy.state[_NUMBERS].item()
-        columns = _ranked(tally, n_alarms)
-        values = (tuple(row[columns].tolist()) for row in (tally.seen, tally.expected, tally.blame))
+        start, end, peak, n_alarms, peak_score, severity = policy.state.view(_NUMBERS_ONLY).item()
+        columns, _, blame, seen, expected, _ = zip(*_ranked(policy.tally, n_alarms), strict=True)
         return Event(
             self.kind, start, end, peak, peak_score, n_alarms, severity, self.name(columns),
-            *values, *self.labels.values(), True, self.opened,  # type: ignore[call-arg, arg-type]
+            seen, expected, blame, *self.labels.values(), True, self.opened,  # type: ignore[call-arg, arg-type]
         )  # fmt: skip
 
     def _outage(self, outage: _Outage) -> Event:
@@ -242,16 +241,22 @@ class EventLog:
 
 
 _NUMBERS = [*_MOMENTS, *_TOTALS]
+_NUMBERS_ONLY = STATE[_NUMBERS]
+_TOTAL, _BLAME = map(Tally._fields.index, ("total_blame", "blame"))
 
 
-def _ranked(tally: Tally, n_alarms: int) -> list[int]:
-    """The sensors to name: the one that went out first, then the most blamed."""
-    total = tally.total_blame
-    order = np.argsort(-total, kind="stable")
-    enough = min(_CLEAR_BLAME * n_alarms, total[order[0]] / 4)
-    clear = (total >= enough) & (tally.blame >= _CLEAR_BLAME)
-    clear[order[0]] = True
-    named = order[clear[order]]
-    columns: list[int] = named.tolist()
-    columns.insert(0, columns.pop(tally.first_out[named].argmin()))
-    return columns[:MOST_NAMED]
+def _ranked(stack: Array, n_alarms: int) -> list[tuple[Any, ...]]:
+    """The sensors to name, each as its column and its `_CELLS`.
+
+    First comes the one that went out first, then the most blamed. An open event needs this after
+    every row, and the few that are clearly out are sorted faster as lists.
+    """
+    total, blame = stack[_TOTAL], stack[_BLAME]
+    worst = total.argmax()
+    clear = (total >= min(_CLEAR_BLAME * n_alarms, total.item(worst) / 4)) & (blame >= _CLEAR_BLAME)
+    clear[worst] = True
+    columns = clear.nonzero()[0]
+    cells = stack[: len(_CELLS)].take(columns, axis=1).tolist()
+    named = sorted(zip(columns.tolist(), *cells, strict=True), key=itemgetter(1), reverse=True)
+    named.insert(0, named.pop(named.index(min(named, key=itemgetter(-1)))))
+    return named[:MOST_NAMED]
