@@ -84,6 +84,13 @@ def test_a_track_outlasts_a_pause_and_a_bad_sample():
     assert off_by(result.angles_deg[20:], 100).max() < 2
 
 
+def test_a_microphone_that_gives_only_nan_is_done_without():
+    X, tracker = sound(SQUARE, [100]), WidebandTracker(SensorArray(SQUARE), RATE)
+    X[:, 2] = np.nan
+    tracker.track(X)
+    assert [source.azimuth_deg for source in tracker.sources()] == pytest.approx([100], abs=5)
+
+
 def test_a_walking_talker_is_followed_through_north():
     path = np.linspace(320, 400, 40)
     X = np.vstack([sound(SQUARE, [a], seconds=0.2, seed=i) for i, a in enumerate(path)])

@@ -45,6 +45,10 @@ class FilterBank:
             views = sliding_window_view(joined, 2 * self.hop, axis=1)[:, :: self.hop]
             with np.errstate(invalid="ignore"):
                 np.multiply(views.transpose(1, 0, 2), self.window, out=frames)
+        if np.isnan(frames[:, :, 0]).any():
+            # A dead sensor must not cost every frame, so it counts as a silent one.
+            is_dead = np.isnan(frames).all(axis=2)
+            frames[is_dead & (is_dead.mean(axis=1, keepdims=True) < 0.5)] = 0
         transform = fft.fft if joined.dtype.kind == "c" else fft.rfft
         return np.asarray(transform(frames, overwrite_x=True))
 
