@@ -59,7 +59,7 @@ class Receiver:
 
 def receivers(urls: Sequence[str]) -> list[Receiver]:
     # Apprise logs URLs and the answers of servers.
-    logging.getLogger("apprise").propagate = False
+    logging.getLogger("apprise").disabled = True
     services: Counter[str] = Counter()
     return [Receiver(url, k + 1, services) for k, url in enumerate(dict.fromkeys(urls))]
 
