@@ -10,7 +10,6 @@ import threading
 import time
 import wave
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import cv2
@@ -22,6 +21,7 @@ from driftspan.errors import InputError
 from driftspan.io.video import SourceOptions, open_source
 from driftspan.video import BackgroundSubtractor
 from tests.reports import Report
+from tests.video.cameras import serving
 from tests.video.scenes import masks_of, read_clip, square, visit, write_clip
 
 
@@ -47,33 +47,24 @@ def camera(*replies, tls=None):
     """
     waiting, done = list(replies), threading.Event()
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            if isinstance(reply := waiting.pop(0) if waiting else 404, int):
-                self.send_error(reply)
-                return
-            data, ending = reply
-            self.send_response(200)
-            if "file" in ending:
-                self.send_header("Content-Length", str(len(data)))
-            self.end_headers()
-            self.wfile.write(data[: len(data) // 2] if ending == "half a file" else data)
-            if ending in ("stall", "half a file"):
-                done.wait(20)
+    def answer(request):
+        if isinstance(reply := waiting.pop(0) if waiting else 404, int):
+            request.send_error(reply)
+            return
+        data, ending = reply
+        request.send_response(200)
+        if "file" in ending:
+            request.send_header("Content-Length", str(len(data)))
+        request.end_headers()
+        request.wfile.write(data[: len(data) // 2] if ending == "half a file" else data)
+        if ending in ("stall", "half a file"):
+            done.wait(20)
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+    with serving(answer, tls) as address:
         try:
-            scheme = "https" if tls else "http"
-            yield f"{scheme}://ann:hunter2@127.0.0.1:{server.server_port}/pw=hunter2?key=hunter2"
+            yield address.replace("//", "//ann:hunter2@") + "/pw=hunter2?key=hunter2"
         finally:
             done.set()
-            server.shutdown()
 
 
 def test_a_file_gives_the_masks_of_the_library_and_every_output(cli):

@@ -127,19 +127,28 @@ def certificate(name):
     return context
 
 
-@contextmanager
 def web_server(answer, tls=None):
     """`answer(request)` returns the bytes to send, or a status and its headers."""
 
+    def reply(request):
+        found = answer(request)
+        status, headers, data = (200, {}, found) if isinstance(found, bytes) else (*found, b"")
+        request.send_response(status)
+        for name, value in (headers | {"Content-Length": len(data)}).items():
+            request.send_header(name, str(value))
+        request.end_headers()
+        request.wfile.write(data)
+
+    return serving(reply, tls)
+
+
+@contextmanager
+def serving(reply, tls=None):
+    """Yield the address of a server on loopback, at which `reply(request)` answers each GET."""
+
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            found = answer(self)
-            status, headers, data = (200, {}, found) if isinstance(found, bytes) else (*found, b"")
-            self.send_response(status)
-            for name, value in (headers | {"Content-Length": len(data)}).items():
-                self.send_header(name, str(value))
-            self.end_headers()
-            self.wfile.write(data)
+            reply(self)
 
         def log_message(self, *_):
             pass
