@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from driftspan.io import live_parts
+from driftspan.io.video import _ahead
 from driftspan.jobs import _days, _pace
 from driftspan.spectrum import make_deployment
 from tests.live import faulty_plant, piping, wait_for
@@ -232,17 +233,21 @@ def test_a_cameras_files_stay_few_and_outlast_a_kill(cli, monkeypatch):
     assert (len(read_clip(earlier)[0]) > 150, len(read_clip("killed/masks.mkv")[0])) == (True, 100)
 
 
-def test_a_cameras_pictures_go_with_its_old_videos(cli):
+@pytest.mark.parametrize("most_frames", [2, 13, 50])
+def test_a_cameras_pictures_go_with_its_old_videos(cli, monkeypatch, most_frames):
+    # Files are cut between blocks, whose lengths are chance. The limit holds two or three visits.
+    monkeypatch.setattr(_ahead, "_MOST_FRAMES", most_frames)
     frames = np.array(visit(600, [t for t in range(600) if 35 <= t % 100 < 50]))
     command = "video", "-", "--raw", "64x48", "--no-report", "-o", "out", "--state", "s"
     Path("out/pictures").mkdir(parents=True)
     (mine := Path("out/pictures/standard_input_burglar.jpg")).touch()
-    cli(*command, "--keep-size", "40kB", stdin=frames.tobytes())
+    cli(*command, "--keep-size", "120kB", stdin=frames.tobytes())
     assert mine.exists()
     pictures = [Path("out", name).exists() for name in pd.read_csv("out/events.csv").picture]
     assert (len(pictures), pictures[0], pictures[-1]) == (6, False, True)
+    assert pictures == sorted(pictures)
     kept = list(Path("out").glob("*.20*"))
-    assert 0 < sum(path.stat().st_size for path in kept) <= 40_000
+    assert 0 < sum(path.stat().st_size for path in kept) <= 120_000
 
 
 @pytest.mark.parametrize(("state_bytes", "interval_s"), [(5e4, 5), (1.6e7, 690), (1e9, 43_200)])
