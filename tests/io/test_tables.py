@@ -261,7 +261,7 @@ def test_json_lines_may_nest_and_omit_keys(read):
         ("a;b\n1,234;5\n7;2,500\n", "--decimal"),
         ("時刻,流量、速度\n1,2\n".encode("cp932"), "--encoding"),
         (b"\x7fELF\x02\x01\x00\x00\x00", "expected a table as text"),
-        (gzip.compress(export(500).encode())[:-20], "cut short"),
+        (gzip.compress(export(500).encode(), mtime=0)[:-20], "cut short"),
         (b"PAR1 and no more", "damaged"),
         (b"PK\x03\x04 and no more", "damaged"),
         (b"\x93NUMPY\x01\x00", "not a whole array|damaged"),
