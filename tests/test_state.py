@@ -42,6 +42,13 @@ def test_size_does_not_grow_with_the_stream(path):
     assert path.stat().st_size == size
 
 
+def test_no_stray_memory_is_saved(path):
+    record = np.frombuffer(b"\1secret!" + bytes(8), np.dtype("?, f8", align=True))
+    ds.save(ds.load(path), path, notes=record)
+    assert b"secret" not in path.read_bytes()
+    assert state.load_with_notes(path)[1].tolist() == [(True, 0.0)]
+
+
 def test_a_truncated_file_is_refused(path):
     whole = path.read_bytes()
     for length in np.linspace(0, len(whole) - 1, 25, dtype=int):

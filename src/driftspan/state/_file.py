@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from driftspan._files import replacing
+from driftspan._types import Array
 from driftspan.errors import StateError
 from driftspan.model import Model
 from driftspan.state import _format2, format1
@@ -69,7 +70,17 @@ def write(model: object, file: IO[bytes], *, notes: object = None) -> None:
         archive.writestr(zipfile.ZipInfo("header.json"), header + padding)
         for name, array in encoder.arrays.items():
             with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                np.lib.format.write_array(member, _zero_padded(array), allow_pickle=False)
+
+
+def _zero_padded(array: Array) -> Array:
+    """NumPy leaves stray memory of the process between the fields of a record that it copies."""
+    if not array.dtype.names:
+        return array
+    clean = np.zeros(array.shape, array.dtype)
+    for name in array.dtype.names:
+        clean[name] = array[name]
+    return clean
 
 
 def read(file: IO[bytes], name: str) -> tuple[Any, Any]:
