@@ -30,6 +30,17 @@ def table(tmp_path):
     return pd.read_csv(tmp_path / "plant.csv")
 
 
+def test_sentinels_count_as_filled_and_stay_out_of_the_close_ups(cli, table):
+    table.loc[[*range(20, 90, 9), 790], NAMES[1]] = -9999
+    table.to_csv("plant.csv", index=False)
+    cli("monitor", "plant.csv", "-o", "out")
+    assert json.loads(Path("out/summary.json").read_text())["filled_cells"] == 2 + 9
+    report = Report("out")
+    seen = [report.trace("seen", choice["chart"])["y"] for choice in report.choices]
+    assert len(seen) >= 2
+    assert np.nanmin(np.concatenate(seen)) > -100
+
+
 def test_the_files_say_what_the_library_says(cli, table, tmp_path):
     outcome = cli("monitor", "plant.csv", "-o", "out", "--no-report")
     library = ds.Monitor().track(table[NAMES], times=table.time)

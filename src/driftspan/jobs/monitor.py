@@ -144,10 +144,12 @@ class MonitorJob(TableJob):
         if ended or (self.live and not self.parts.started(EVENTS)):
             self.write_rows(EVENTS, _event_tables.csv_columns(ended))
         filled = answers.cells["filled"]
-        counts.filled += int(np.count_nonzero(np.isfinite(filled) & ~np.isfinite(rows.values)))
+        is_reading = filled == rows.values  # Neither a gap nor a sentinel.
+        counts.filled += int(np.count_nonzero(np.isfinite(filled) & ~is_reading))
         counts.spikes += int(np.count_nonzero(np.abs(answers.cells["cleaned"] - filled) > 0))
         events = ended + counts.ongoing
-        self.plots.add(rows.places, rows.values, answers.rows | answers.details, events)
+        seen = np.where(is_reading, rows.values, np.nan)
+        self.plots.add(rows.places, seen, answers.rows | answers.details, events)
 
     def live_columns(self, answers: Answers) -> dict[str, writers.Column]:
         sensors, blame = self.layout.sensors, answers.details["blame"]
