@@ -39,6 +39,7 @@ def run(data: Path | None) -> Iterator[Table]:
         every = sets | further_sets(data)
         yield _detection(every)
         yield _sound_data()
+        yield _seldom_running()
         yield _blame(servers)
         if "tep" in every:
             yield _tennessee_eastman(every["tep"])
@@ -48,8 +49,9 @@ def run(data: Path | None) -> Iterator[Table]:
     yield _command()
 
 
-def _learning(series: Series) -> MonitorResult:
-    return ds.Monitor().track(series.X, times=series.times)
+def _learning(series: Series, first: int = 0) -> MonitorResult:
+    times = None if series.times is None else series.times[first:]
+    return ds.Monitor().track(series.X[first:], times=times)
 
 
 def _trained(series: Series) -> Array:
@@ -98,9 +100,10 @@ def _detection(sets: Sets) -> Table:
     table = Table(
         "Detection",
         "Average precision without point adjustment; means over each set's series. Learning, the "
-        "monitor streams all rows, and is asked for 1% false alarms. The others are fitted to the "
-        "unscored first rows: the smoothed log Mahalanobis distance, and PCA (90% of the variance, "
-        "T² + Q).",
+        "monitor streams all rows, and is asked for 1% false alarms. What it accepts as normal is "
+        "partly chance, so its figures are means of eight runs that begin 0 to 35 rows in. The "
+        "others are fitted to the unscored first rows: the smoothed log Mahalanobis distance, and "
+        "PCA (90% of the variance, T² + Q).",
         [
             "Set",
             "Learning",
@@ -113,11 +116,16 @@ def _detection(sets: Sets) -> Table:
     )
 
     def figures(series: Series) -> list[float]:
-        result, faulty = _learning(series), series.faulty
-        scores = result.score, _trained(series), _mahalanobis(series), _static_pca(series)
-        alarm = result.alarm[series.n_unscored :]
-        precisions = [average_precision_score(faulty, score[-len(faulty) :]) for score in scores]
-        return [*precisions, alarm[~faulty].mean(), alarm[faulty].mean()]
+        faulty = series.faulty
+        runs = [_learning(series, first) for first in range(0, 40, 5)]
+        scores = _trained(series), _mahalanobis(series), _static_pca(series)
+        alarm = np.mean([run.alarm[-len(faulty) :] for run in runs], axis=0)
+
+        def precision(score: Array) -> float:
+            return float(average_precision_score(faulty, score[-len(faulty) :]))
+
+        learning = np.mean([precision(run.score) for run in runs])
+        return [learning, *map(precision, scores), alarm[~faulty].mean(), alarm[faulty].mean()]
 
     rows = {name: np.mean([figures(s) for s in group], axis=0) for name, group in sets.items()}
     every = list(rows.values())
@@ -160,6 +168,33 @@ def _sound_data() -> Table:
         for rates, events in np.transpose(outcomes, (1, 2, 0)):
             cells += f"{rates.min():.1%} to {rates.max():.1%}", int(events.sum())
         table.add(name, *cells)
+    return table
+
+
+def _seldom_running() -> Table:
+    table = Table(
+        "A machine that seldom runs",
+        "Eight sensors that show only noise at rest, and two causes with an autocorrelation of 0.9 "
+        "in runs of about 100 rows. Ten cycles are streamed or fitted, and twenty more are judged. "
+        "The share of sound running rows in alarm, and the sum of the events, over five seeds.",
+        ["Running", "Alarms, learning", "Events", "Alarms, trained", "Events"],
+    )
+    for share in 0.4, 0.15, 0.05, 0.02:
+        outcomes = []
+        for rng in map(np.random.default_rng, range(5)):
+            spells = (rng.uniform(50, 150, (30, 2)) * (1 / share - 1, 1)).astype(int).ravel()
+            runs, n = np.repeat(np.arange(60) % 2 > 0, spells), spells[:20].sum()
+            causes = lfilter([np.sqrt(0.19)], [1, -0.9], rng.normal(size=(len(runs), 2)), axis=0)
+            X = runs[:, None] * (rng.uniform(5, 15, 8) + causes @ rng.normal(size=(2, 8)))
+            X += rng.normal(0, 0.1, X.shape)
+            learning, trained = ds.Monitor(), ds.Monitor().fit(X[:n]).freeze()
+            learning.track(X[:n])
+            results = learning.track(X[n:]), trained.track(X[n:])
+            outcomes.append([(r.alarm[runs[n:]].mean(), len(r.events)) for r in results])
+        cells: list[object] = []
+        for rates, events in np.transpose(outcomes, (1, 2, 0)):
+            cells += f"{rates.mean():.1%}", int(events.sum())
+        table.add(f"{share:.0%}", *cells)
     return table
 
 

@@ -4,6 +4,9 @@ import numpy as np
 
 from driftspan._types import Array
 
+# Multiples of this, modulo 1, spread evenly and keep time with no period of the data.
+GOLDEN_STEP = (5**0.5 - 1) / 2
+
 
 def double(dtype: np.dtype) -> np.dtype:
     """float64 or complex128: the type of the small accumulators for data of this type."""

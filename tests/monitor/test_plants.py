@@ -123,13 +123,22 @@ def test_a_sentinel_blinds_nothing_and_is_filled(rows, code):
     assert result.cleaned[3507, 2] == pytest.approx(truth[3507, 2], abs=6 * NOISE)
 
 
-def test_a_recurring_mode_becomes_normal_and_its_faults_still_show():
-    rng, on = np.random.default_rng(0), (np.arange(8000) - 300) % 600 < 60
+@pytest.mark.parametrize("seed", range(4))
+def test_a_recurring_mode_becomes_normal_and_its_faults_still_show(seed):
+    rng, on = np.random.default_rng(seed), (np.arange(8000) - 300) % 600 < 60
     X = np.c_[plant(8000, 6), np.where(on, rng.normal(900, 20, 8000), rng.normal(4, 0.2, 8000))]
     X[7520:7550, 6] -= 300
     result = ds.Monitor().track(X)
     assert kinds(result.events) == [("deviation", 6)] * 6 + [("accepted", 6), ("deviation", 6)]
     assert result.alarm[4000:7000][on[4000:7000]].mean() < 0.2
+
+
+def test_a_bout_of_faults_is_no_mode_unless_it_goes_on():
+    X, starts = plant(24_000), np.arange(20_000, 24_000, 150)
+    for start in starts:
+        X[start : start + 15, 2] += 3
+    events = ds.Monitor().track(X).events
+    assert kinds(events) == [("deviation", 2)] * 24 + [("accepted", 2)]
 
 
 def test_cleaning_leaves_rain_and_counts_alone():
@@ -229,6 +238,24 @@ def test_a_plant_that_often_stands_still_is_normal_while_it_runs(noise):
     result = ds.Monitor().track(X)
     assert result.alarm[~is_off & (rows > 6000) & (rows < 9800)].mean() < 0.05
     assert overlapping(result.events, 9800, 9850)[0].sensors[0] == 2
+
+
+@pytest.mark.parametrize("trained", [False, True])
+@pytest.mark.parametrize(("period", "rest_noise"), [(600, NOISE), (2000, NOISE), (2000, 0)])
+def test_a_machine_that_seldom_runs_is_normal_while_it_does(period, rest_noise, trained):
+    X, rows = plant(30_000) + 10, np.arange(30_000)
+    runs = rows % period >= period - 100
+    X[~runs] = rest_noise * np.random.default_rng(1).standard_normal(X[~runs].shape)
+    X[-60:-30, 2] += 20 * NOISE
+    monitor = ds.Monitor()
+    if trained:
+        monitor.fit(X[:18_000]).freeze()
+    else:
+        monitor.track(X[:18_000])
+    result = monitor.track(X[18_000:])
+    assert result.alarm[:-100][runs[18_000:-100]].mean() < 0.1
+    assert [event.sensors[0] for event in result.events] == [2]
+    assert result.alarm[-60:-30].all()
 
 
 @pytest.mark.parametrize("n_empty", [0, 200])

@@ -1,6 +1,5 @@
 """Fitting the scorer to remembered rows. All of it is NumPy, and runs only now and then."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +7,11 @@ import numpy as np
 from driftspan._types import Array
 from driftspan.kernels.jit import nonallocating
 from driftspan.monitor._gaussian import SUSPECT, padded
+from driftspan.monitor._neighbours import choose_rows, fit_neighbours
 from driftspan.monitor._regimes import fit_modes, fit_season
 from driftspan.monitor._scorer import (
     CLOCK,
     KNEE,
-    N_EXEMPLARS,
-    N_NEIGHBOURS,
     SETTLING_ROWS,
     SHORT_RATE,
     SLOW_RATE,
@@ -22,8 +20,6 @@ from driftspan.monitor._scorer import (
 )
 
 FEWEST_READINGS = 10  # A sensor with fewer is not judged yet.
-_N_ASKED = 192  # Rows whose neighbours are looked up, to learn how far those usually are.
-_OWN_STRETCH = 50  # Rows this close in time are alike anyway, and do not count as neighbours.
 # Exemplars come from this first part of the stream: a few rows of an unnoticed fault would
 # otherwise be neighbours enough for all the rest of it.
 _OLD = 2 / 3
@@ -35,6 +31,9 @@ _LEAST_WITHIN_MODE = 3e-3  # Of the spread across modes.
 _VARIANCE_FLOOR = 1e-5  # Of a sensor's variance. It keeps a precision matrix fit for float32.
 _PRIOR_ROWS = 10.0  # The ridge of the forecast.
 _SHRINKAGE = 2.0  # An error given n peers, fitted to m rows, is 1 + 2 n / m as large in new rows.
+# Of a sensor's variance. Precise sensors on one smooth load have such near neighbours that any
+# new high of that load would be a novelty.
+_LEAST_NOVELTY = 0.05**2
 _N_PARTS = 8
 _WILD = 4.0  # Times a sensor's habitual error, which is 8 deviations of a Gaussian.
 _EM_ROUNDS = 5
@@ -55,6 +54,13 @@ class _Gaussian(NamedTuple):
     precision: Array  # Of the joint features.
     diagonal: Array  # Of all.
     usual: float  # The squared distance per feature of an ordinary new row.
+
+    def distances(self, E: Array) -> Array:
+        """Of each row, over the usual one."""
+        joint, rest = np.hsplit(E, [len(self.precision)])
+        total = np.einsum("ij,ij->i", joint @ self.precision, joint)
+        total += rest**2 @ self.diagonal[len(self.precision) :]
+        return np.asarray(total / (self.usual * E.shape[1]))
 
 
 def fit_scorer(lesson: Lesson, n_joint: int, *, trusted: bool) -> Scorer:
@@ -91,11 +97,16 @@ def fit_scorer(lesson: Lesson, n_joint: int, *, trusted: bool) -> Scorer:
     level = _gaussian(Z, seen, floor, n_joint)
     past, short, run = np.empty((len(Z), 2 * n_joint), Z.dtype), np.empty_like(Z), np.empty(len(Z))
     _follow(Z, unbroken, past, short, run)
-    past, following, seen_next = _where(run > 1, past, Z, seen)
-    weights, innovation = _fit_forecast(past, following, seen_next, floor, n_joint)
+    before, following, seen_next = _where(run > 1, past, Z, seen)
+    weights, innovation = _fit_forecast(before, following, seen_next, floor, n_joint)
     short, seen = _where(run >= SETTLING_ROWS, short, seen)
     average = _gaussian(short, seen, floor, n_joint, 1 / SHORT_RATE)
-    exemplars, novelty = _fit_neighbours(*_where(old, Z[:, :n_joint], positions))
+    (rows,) = _where(old, np.arange(len(Z)))
+    kept, asked = (rows[chosen] for chosen in choose_rows(len(rows)))
+    missed = Z[asked]
+    missed[:, :n_joint] -= past[asked] @ weights
+    innovations = innovation.distances(missed)
+    exemplars, novelty = fit_neighbours(Z[:, :n_joint], positions, kept, asked, innovations)
 
     vectors = padded(np.zeros((len(Vectors._fields), n)))
     vectors[: Vectors._fields.index("previous")] = 1
@@ -109,7 +120,8 @@ def fit_scorer(lesson: Lesson, n_joint: int, *, trusted: bool) -> Scorer:
     matrices = np.stack(
         [*weights.reshape(2, n_joint, n_joint), level[0], innovation[0], average[0]]
     )
-    clock = np.array([(0, 0, period_s, innovation.usual, max(novelty.sum(), 1e-3))], CLOCK)
+    usual_novelty = max(novelty.sum(), _LEAST_NOVELTY * n_joint)
+    clock = np.array([(0, 0, period_s, innovation.usual, usual_novelty)], CLOCK)
     return Scorer(
         scaling,
         vectors,
@@ -317,22 +329,3 @@ def _fit_forecast(
     return weights, _Gaussian(
         gaussian.precision / optimism, gaussian.diagonal / optimism, gaussian.usual
     )
-
-
-def _fit_neighbours(Z: Array, positions: Array) -> tuple[Array, Array]:
-    """`Scorer.exemplars`, and each sensor's mean squared difference from a row's neighbours."""
-    # Steps of the golden ratio spread evenly, and keep time with no period of the data.
-    spread = (np.arange(N_EXEMPLARS + _N_ASKED) * (math.sqrt(5) - 1) / 2 % 1 * len(Z)).astype(
-        np.intp
-    )
-    kept, asked = spread[: max(min(len(Z), N_EXEMPLARS), N_NEIGHBOURS)], spread[N_EXEMPLARS:]
-    norms = np.einsum("ij,ij->i", Z[kept], Z[kept])
-    distances = norms - 2 * Z[asked] @ Z[kept].T
-    apart = np.abs(positions[asked, None] - positions[kept])
-    distances[apart <= min(_OWN_STRETCH, len(Z) // 10)] = np.inf
-    differences = Z[asked]
-    for _ in range(N_NEIGHBOURS):
-        nearest = distances.argmin(axis=1)
-        distances[np.arange(len(asked)), nearest] = np.inf
-        differences -= Z[kept[nearest]] / N_NEIGHBOURS
-    return np.vstack([-2 * Z[kept].T, norms]), (differences**2).mean(axis=0)

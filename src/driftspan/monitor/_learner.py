@@ -11,6 +11,7 @@ from driftspan.monitor._drift import BASELINE_ROWS, FAR, Baseline, take_baseline
 from driftspan.monitor._features import WIDEST_JOINT, Features
 from driftspan.monitor._fit import FEWEST_READINGS, Lesson, fit_scorer, quantile
 from driftspan.monitor._memory import STRETCH, Memory
+from driftspan.monitor._rare import RARE_SHARE, RARE_WEIGHT, find_rare
 from driftspan.monitor._result import DISTANCE_IN, N_STATS, SECONDS, SKIPPED
 from driftspan.monitor._scorer import SETTLING_ROWS, Opinions, Scorer, score_rows
 from driftspan.monitor._screen import SENTINELS, Habits
@@ -19,6 +20,7 @@ from driftspan.state import snapshot_part
 _MOST_CHANGES = 4
 _AT_REST = 1 / 3  # A sensor that reads its median this often cannot be told to have stuck.
 _TIMES_TO_BE_NORMAL = 6  # Five alike are a fault that keeps coming back; more are a way of working.
+_TIMES_IN_A_BOUT = 24  # Faults come in bouts, so it takes more events that are close together.
 _MOST_RECALLED = 32
 _MUCH = 0.25  # Alike events that cover this share of the stream need not recur that often.
 # Others must cover this share of a long stretch, or keep to a timetable, or be mere blips.
@@ -91,7 +93,7 @@ class Learner:
         )
         whole = Lesson(X, missing, positions, seconds, unbroken, changes)
         lesson = _part(whole, normal)
-        self.scorer = fit_scorer(lesson, self.features.n_joint, trusted=self.trusted)
+        self.scorer = self._fit(lesson)
         self.has_news = len(X) < BASELINE_ROWS and bool(missing.any())
         _evidence(self.scorer, _part(whole, np.arange(len(X)) >= len(X) - 2 * STRETCH))
         if self.baseline is None and positions[-1] >= 2 * BASELINE_ROWS:
@@ -145,10 +147,11 @@ class Learner:
         for low, high in parts:
             inside = (low <= shares) & (shares < high)
             if np.count_nonzero(~inside) >= FEWEST_READINGS and inside.any():
-                scorer = fit_scorer(
-                    _part(lesson, ~inside), self.features.n_joint, trusted=self.trusted
-                )
-                yield _evidence(scorer, _part(lesson, inside))
+                yield _evidence(self._fit(_part(lesson, ~inside)), _part(lesson, inside))
+
+    def _fit(self, lesson: Lesson) -> Scorer:
+        lesson = _with_rare_repeated(lesson) if self.trusted else lesson
+        return fit_scorer(lesson, self.features.n_joint, trusted=self.trusted)
 
     def set_aside(self, start: int, end: int, signature: Array, accept_after: int) -> bool:
         """Leave an event's rows unlearnt; but accept it if it has recurred enough, and say so."""
@@ -159,7 +162,8 @@ class Learner:
         starts, ends = np.array([each[:2] for each in self.recalled])[alike].T
         total, intervals = (ends + 1 - starts).sum(), np.diff(starts[-_TIMES_TO_BE_NORMAL:])
         is_much = len(starts) > 1 and total >= min(accept_after, _MUCH * end)
-        is_habit = len(starts) >= _TIMES_TO_BE_NORMAL and (
+        is_bout = end - starts[0] < min(_MUCH * end, _LONG_ENOUGH)
+        is_habit = len(starts) >= (_TIMES_IN_A_BOUT if is_bout else _TIMES_TO_BE_NORMAL) and (
             total >= _COMMON * max(end - starts[0], min(end, _LONG_ENOUGH))
             or intervals.max() < 2 * intervals.min()
             or end - start < 2 * SETTLING_ROWS
@@ -223,11 +227,26 @@ def usual_step(positions: Array, seconds: Array) -> float:
 
 
 def _part(lesson: Lesson, wanted: Array) -> Lesson:
-    if wanted.all():
+    return lesson if wanted.all() else _rows_of(lesson, np.flatnonzero(wanted))
+
+
+def _rows_of(lesson: Lesson, rows: Array) -> Lesson:
+    *arrays, unbroken = (array.take(rows, axis=0) for array in lesson[:-1])
+    unbroken &= np.diff(rows, prepend=rows[:1]) == 1
+    return Lesson._make([*arrays, unbroken, [change[rows] for change in lesson.changes]])
+
+
+def _with_rare_repeated(lesson: Lesson) -> Lesson:
+    """Give rare modes the weight in a whole table that the memory gives them in a stream."""
+    starts = np.arange(0, len(lesson.X) - STRETCH + 1, STRETCH)
+    if not len(starts):
         return lesson
-    whole = lesson._replace(unbroken=lesson.unbroken & np.append(False, wanted[:-1]))
-    arrays = [array.compress(wanted, axis=0) for array in whole[:-1]]
-    return Lesson._make([*arrays, [change[wanted] for change in lesson.changes]])
+    stretches = lesson.X[: len(starts) * STRETCH].reshape(len(starts), STRETCH, -1)
+    if not (share := (is_rare := find_rare(stretches, lesson.positions[starts])).mean()):
+        return lesson
+    times = min(RARE_WEIGHT, round(RARE_SHARE / (1 - RARE_SHARE) * (1 - share) / share))
+    rows = np.repeat(starts, np.where(is_rare, times, 1))[:, None] + np.arange(STRETCH)
+    return _rows_of(lesson, np.append(rows, np.arange(len(starts) * STRETCH, len(lesson.X))))
 
 
 def _evidence(scorer: Scorer, lesson: Lesson) -> Array:

@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
+from driftspan._matrices import GOLDEN_STEP
 from driftspan._types import Array
 from driftspan.kernels.jit import nonallocating
+from driftspan.monitor._rare import RARE_WEIGHT, find_rare
 from driftspan.monitor._result import SECONDS
 from driftspan.state import snapshot_part
 
@@ -46,7 +48,7 @@ class Memory:
         kept = np.arange(len(rows))
         if len(rows) > self.capacity:
             # The last stretch is always kept, so that the stream can carry on from it.
-            lots = np.append(_lot(starts[:-1]), 0)
+            lots = np.append(_lots(rows[starts[0] :], starts)[:-1], 0)
             chosen = np.sort(starts[np.argsort(lots)[: self.capacity // STRETCH]])
             kept = (chosen[:, None] + np.arange(STRETCH)).ravel()
         self.rows, self.missing, self.stamps = rows[kept], missing[kept], stamps[kept]
@@ -87,7 +89,7 @@ class Memory:
         """Priority sampling. The latest stretches move into the places that come free."""
         n_whole = self.count // STRETCH
         starts = self.stamps[: n_whole * STRETCH : STRETCH, 0]
-        cost = _lot(starts) * (2 * position - starts)
+        cost = _lots(self.rows[: n_whole * STRETCH], starts) * (2 * position - starts)
         cost[self.missing[: n_whole * STRETCH].reshape(n_whole, -1).all(axis=1)] = np.inf
         leaves = np.zeros(n_whole, np.bool_)
         leaves[np.argsort(cost, kind="stable")[-n_stretches:]] = True
@@ -122,7 +124,8 @@ def _append(
             rows[count + t, j], missing[count + t, j] = filled[t, j], math.isnan(usable[t, j])
 
 
-def _lot(starts: Array) -> Array:
-    """A number in [0, 1) for each stretch: evenly spread, and in step with no period."""
-    lot: Array = starts // STRETCH * 0.6180339887498949 % 1
-    return lot
+def _lots(rows: Array, starts: Array) -> Array:
+    """A number in [0, 1) for each stretch, evenly spread but lower for the rare. Low ones stay."""
+    lots: Array = starts // STRETCH * GOLDEN_STEP % 1
+    lots[find_rare(rows.reshape(len(starts), STRETCH, -1), starts)] /= RARE_WEIGHT
+    return lots

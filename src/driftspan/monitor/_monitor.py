@@ -110,7 +110,7 @@ class Monitor(StreamModel[_Call]):
     _warned = False
     _takes_missing = True
     _transient = ("_checked", "_settings", "_warned")
-    _layout = (2, Habits, Vectors, CLOCK, Tally, Anchor, Running)
+    _layout = (3, Habits, Vectors, CLOCK, Tally, Anchor, Running)
     _summary_shapes: ClassVar[dict[str, str]] = _summary.SHAPES
 
     def __init__(

@@ -48,7 +48,7 @@ _FEWEST_COUNTED, _N_STAND_INS = 2 * _FEWEST_BEYOND, 100
 # The most that a decade of rarity may span, in interquartile ranges; for a Gaussian it is 1. A
 # heavier tail is taken for faults, which must not lift the threshold above themselves.
 _HEAVIEST = (1.8, 8.0, 8.0)
-_HISTORY_ROWS, _AGE_SHARE = 10_000, 0.25  # Old values fade over the fewer of these rows.
+_HISTORY_ROWS, _AGE_SHARE = 10_000, 0.5  # Old values fade over the fewer of these rows.
 _ROWS_COUNTED = 20  # Of an event.
 # Under this broad statistic the distances are a twentieth of the usual: the plant stands still.
 # Such rows do not count, or the threshold would sink until every row of a running plant alarms.

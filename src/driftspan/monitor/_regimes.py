@@ -71,18 +71,27 @@ def fit_modes(Z: Array, changes: list[Array], n_joint: int) -> Array:
     modes = []
     for inside in changes:
         before = ~inside & (np.arange(len(Z)) < np.flatnonzero(inside)[-1])
-        if np.count_nonzero(before) < _FEWEST_ROWS:
-            continue
-        origin, end = Z[before].mean(axis=0), Z[inside].mean(axis=0)
-        within = np.vstack([Z[before] - origin, Z[inside] - end]).astype(np.float64)
-        direction = (end - origin) / ((within**2).mean(axis=0) + 1e-5)
-        joint = within[:, :n_joint]
-        covariance = joint.T @ joint / len(joint) + 1e-5 * np.eye(n_joint)
-        direction[:n_joint] = np.linalg.solve(covariance, (end - origin)[:n_joint])
-        separation = (end - origin) @ direction
-        along = (Z - origin) @ direction / max(separation, 1e-30)
+        separation, along = _discriminate(Z, before, inside, n_joint)
+        # An event's edges may be in the old mode, and some earlier rows in the new one.
+        is_new = along > 0.5
+        if (before & is_new).any() or (inside & ~is_new).any():
+            separation, along = _discriminate(Z, before & ~is_new, inside & is_new, n_joint)
         if separation > _SEPARATION**2 and (np.abs(along - 0.5) < 1 / 6).mean() < 0.02:
             inside = along > 0.5
             modes.append(Z[inside].mean(axis=0) - Z[~inside].mean(axis=0))
             Z[inside] -= modes[-1]
     return np.reshape(modes, (-1, Z.shape[1]))
+
+
+def _discriminate(Z: Array, old: Array, new: Array, n_joint: int) -> tuple[float, Array]:
+    """The squared distance between two groups of rows, and each row's way from 0 (old) to 1."""
+    if min(np.count_nonzero(old), np.count_nonzero(new)) < _FEWEST_ROWS:
+        return 0.0, new.astype(np.float64)
+    origin, end = Z[old].mean(axis=0), Z[new].mean(axis=0)
+    within = np.vstack([Z[old] - origin, Z[new] - end]).astype(np.float64)
+    direction = (end - origin) / ((within**2).mean(axis=0) + 1e-5)
+    joint = within[:, :n_joint]
+    covariance = joint.T @ joint / len(joint) + 1e-5 * np.eye(n_joint)
+    direction[:n_joint] = np.linalg.solve(covariance, (end - origin)[:n_joint])
+    separation = float((end - origin) @ direction)
+    return separation, (Z - origin) @ direction / max(separation, 1e-30)

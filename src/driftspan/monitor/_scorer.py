@@ -46,7 +46,7 @@ SLOW_RATE, SHORT_RATE = 0.1, 0.25
 # After a break the averages need 1 / SHORT_RATE rows, and a gap this long is one.
 SETTLING_ROWS = 4
 _LEAP = 8.0**2
-_FLOOR = 0.02  # Of a distance, against an ordinary one: an exact repeat must not give log 0.
+DISTANCE_FLOOR = 0.02  # Against an ordinary distance: an exact repeat must not give log 0.
 _TRAILING = 10.0  # An average of 1 / SHORT_RATE rows cannot honestly outweigh a row by more.
 
 _F = np.float32
@@ -81,7 +81,9 @@ class Scorer(NamedTuple):
     # (5, n_joint, n_joint): the forecast's weights on the last row and on the slow average, and
     # the precisions of level, innovation and average.
     matrices: Array
-    exemplars: Array  # (n_joint + 1, n_exemplars): -2 z, and then |z|².
+    # (n_joint + 2, n_exemplars): -2 z; |z|²; and the local level, by which the broad evidence of
+    # ordinary rows is higher near it than elsewhere.
+    exemplars: Array
     season: Array  # (n_knots, n): the mean, at even steps of the period.
     modes: Array  # (n_modes, n): what each mode adds.
     clock: Array
@@ -169,9 +171,11 @@ def _score_rows(
         _to_readings(model.scaling, solve.gradient, row.shift, expected)
         innovation = _judge_innovation(model, v, row, solve, level, stats[t])
         _to_readings(model.scaling, row.forecast, row.shift, forecast)
-        novelty = _judge_novelty(model, v, row) / clock["usual_novelty"]
+        novelty, local = _judge_novelty(model, v, row)
         _judge_average(model, v, row, solve, stats[t])
-        stats[t, BROAD] = math.log((innovation + _FLOOR) * (novelty + _FLOOR)) / 2
+        stats[t, BROAD] = (
+            math.log((innovation + DISTANCE_FLOOR) * (novelty + DISTANCE_FLOOR)) / 2 - local
+        )
         if n_seen == 0:
             stats[t, BROAD] = np.nan
         for j in range(n):
@@ -316,13 +320,13 @@ def _judge_innovation(
 
 
 @nonallocating
-def _judge_novelty(model: Scorer, v: Vectors, row: _Row) -> float:
-    """The squared distance from the mean of the nearest exemplars."""
+def _judge_novelty(model: Scorer, v: Vectors, row: _Row) -> tuple[float, float]:
+    """The distance from the nearest exemplars' mean, over the usual one; and their local level."""
     exemplars, distances, n_joint = model.exemplars, row.distances, model.matrices.shape[1]
     for j in range(n_joint):
         row.query[j] = row.z[j]
     row.query[n_joint] = 1
-    combine(row.query, exemplars, distances)
+    combine(row.query, exemplars[:-1], distances)
     keys, own = row.keys, _F(0)
     for j in range(n_joint):
         own += row.z[j] * row.z[j]
@@ -342,7 +346,9 @@ def _judge_novelty(model: Scorer, v: Vectors, row: _Row) -> float:
         row.novelty[j] = square * v.novelty_weight[j] * (row.stretch[j] - row.missing[j])
     for j in range(n_joint, len(row.z)):
         row.novelty[j] = row.level_surprise[j]
-    return np.float64(total)
+    local = exemplars[-1]
+    usual = (local[first] + local[second] + local[third]) / N_NEIGHBOURS
+    return total / model.clock[0]["usual_novelty"], usual
 
 
 @nonallocating

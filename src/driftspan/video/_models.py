@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from driftspan._matrices import GOLDEN_STEP
 from driftspan._types import Array
 from driftspan.state import snapshot_part
 from driftspan.video import _low_rank as low_rank
@@ -38,7 +39,6 @@ _REVIEW_EVERY = 4
 _SWITCH_SHARE, _LENIENCY_LEVELS, _MOST_LENIENCY, _LENIENCY_DECAY = 0.03, 3.0, 1.5, 0.92
 # A settled model learns from this share of the frames, with steps larger to match.
 _LEARNT_SHARE = 1 / 3
-_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 @snapshot_part
@@ -118,7 +118,7 @@ class LowRankBackground:
             if work.outlook.misfit > 1 or self.n_frames < 2 * WARM_UP_FRAMES:
                 self._step(work, 1)
             # Unlike every third frame, this choice cannot fall into step with a flicker.
-            elif self.n_frames * _GOLDEN_RATIO % 1 < _LEARNT_SHARE:
+            elif self.n_frames * GOLDEN_STEP % 1 < _LEARNT_SHARE:
                 self._step(work, 1 / _LEARNT_SHARE)
             self.unreviewed_s += elapsed_s
             if self.n_frames % _REVIEW_EVERY == 0:
