@@ -188,6 +188,18 @@ def test_unequal_gains_make_no_sources_under_a_long_half_life(azimuths):
     assert tracker.overall_deg() == pytest.approx(azimuths, abs=1)
 
 
+@pytest.mark.parametrize("angles", [[], [20], [-35, 20]])
+@pytest.mark.parametrize(("n_sensors", "gain_db"), [(4, -10), (4, -20), (8, -20)])
+def test_a_weak_antenna_adds_no_sources(n_sensors, gain_db, angles):
+    array, rng = LinearArray(n_sensors), np.random.default_rng(0)
+    Z = noise(rng, 2000, n_sensors)
+    for angle in angles:
+        Z += 3 * noise(rng, 2000, 1) * array.steering(angle)
+    Z[:, 0] *= 10 ** (gain_db / 20)
+    found = DirectionTracker(array).track(Z).angles_deg[-1000:]
+    assert np.isfinite(found).sum(axis=1).mean() == pytest.approx(len(angles), abs=0.1)
+
+
 def test_crossing_sources_are_two_that_move():
     scene = make_crossing()
     tracker = DirectionTracker(scene.array, 2)

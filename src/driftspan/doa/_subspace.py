@@ -10,7 +10,7 @@ from driftspan.kernels.wide import abs2, project
 # Anything further under the total power than this counts as noise.
 _DYNAMIC_RANGE = 1e-5
 _LOADING = 1e-7
-_DEAD = 1e-3  # A sensor with this share of the mean power is dead.
+_WEAK = 0.5  # Under this share of the mean power, a sensor counts as only part of a dimension.
 # Over the mean noise, the most that is put down to one receiver's gain: 2 dB.
 _MOST_IMBALANCE = 1.6
 
@@ -55,8 +55,9 @@ def iterate_basis(covariance: Array, basis: Array, powers: Array, image: Array) 
 def count_signals(covariance: Array, powers: Array, n_snapshots: float, n_expected: int) -> int:
     """How many eigenvalues, as shares of the trace, exceed the largest that noise would give."""
     count, rest, size = 0, 1.0, _count_live(covariance)
-    for k in range(min(len(powers), size - 1)):
-        if n_snapshots < k + 2:
+    for k in range(len(powers)):
+        # Half a dimension must be left for the noise, or anything if this source is expected.
+        if n_snapshots < k + 2 or size - k - 1 <= (0 if k < n_expected else 0.5):
             break
         # The Marchenko-Pastur edge, narrowed because the eigenvalues are shares of their sum.
         margin = 0.3 if k < n_expected else 0.9
@@ -74,13 +75,13 @@ def count_signals(covariance: Array, powers: Array, n_snapshots: float, n_expect
 
 
 @nonallocating
-def _count_live(covariance: Array) -> int:
-    """The dimensions that noise fills. A dead sensor has none, and the rest would seem signal."""
-    mean, count = 0.0, 0
+def _count_live(covariance: Array) -> float:
+    """The dimensions that noise fills. Beside a weak sensor's, the rest would seem signal."""
+    mean = count = 0.0
     for j in range(len(covariance)):
         mean += covariance[j, j].real / len(covariance)
     for j in range(len(covariance)):
-        count += covariance[j, j].real > _DEAD * mean
+        count += min(1.0, covariance[j, j].real / (_WEAK * mean))
     return count
 
 
