@@ -123,6 +123,23 @@ def test_a_sentinel_blinds_nothing_and_is_filled(rows, code):
     assert result.cleaned[3507, 2] == pytest.approx(truth[3507, 2], abs=6 * NOISE)
 
 
+def test_one_sensors_sentinel_is_every_sensors():
+    X = plant(2000, 6) + 20
+    X[7::50, 2] = X[1500:1510, 4] = -200
+    result = ds.Monitor().track(X)
+    assert not result.events
+    assert result.filled[1500:1510, 4].min() > 10
+
+
+def test_a_sentinel_that_was_found_late_is_not_in_the_range_of_the_fills():
+    X = plant(3000, 6, rank=1)
+    X[:, 2] = np.abs(X[:, 2] + 10)
+    X[[300, 301, 400, 401], 2] = -200
+    X[2000:, 2] = np.nan
+    X[2500:] *= np.linspace(1, 50, 500)[:, None]
+    assert ds.Monitor().track(X).filled[2000:, 2].min() >= 0
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_recurring_mode_becomes_normal_and_its_faults_still_show(seed):
     rng, on = np.random.default_rng(seed), (np.arange(8000) - 300) % 600 < 60

@@ -38,6 +38,21 @@ def test_the_first_gap_after_a_long_complete_stretch_is_filled_well():
     assert np.abs(ds.Monitor().track(X).filled - truth)[7500:7550, 1].mean() < 2 * NOISE
 
 
+def test_the_fills_of_a_sensor_that_is_gone_for_good_do_not_drift_away():
+    errors = []
+    for seed in range(3):
+        truth = plant(10_000, seed=seed)
+        truth += 0.01 * np.random.default_rng(seed).standard_normal(truth.shape).cumsum(axis=0)
+        X = truth.copy()
+        X[1200:, 1] = np.nan
+        result = ds.Monitor().track(X)
+        errors.append(
+            [np.abs(e - truth)[3000:, 1].mean() for e in (result.filled, result.expected)]
+        )
+    filled, expected = np.transpose(errors)
+    assert (filled < 1.1 * expected).all()
+
+
 @pytest.mark.parametrize("width", [10, 200])
 def test_a_sensor_that_reports_late_joins_quietly(width):
     truth = plant(3500, width)

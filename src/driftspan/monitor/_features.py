@@ -19,6 +19,7 @@ from driftspan.state import snapshot_part
 WIDEST_JOINT = 128
 # What loggers write for "no reading": nines, the ends of an integer type, or a huge float.
 _CODE = re.compile(r"99+|3276[78]|6553[56]|214748364[78]|429496729[56]|\d{30,}")
+_HIGHEST_SHARED = -99.0  # A sensor that has been positive so far may yet read -1, but hardly this.
 _FEWEST_WIDE = 50  # With fewer readings, a subspace fits a sensor too well to show its noise.
 _OPPOSITE = 150.0  # An angle that has come this far from its usual direction goes all round.
 _MOST_BACKWARD = 0.03  # Of a counter's steps: its resets.
@@ -166,6 +167,10 @@ def find_sentinels(X: Array, known: Array) -> None:
             analogue = len(np.unique(rest[:, k])) > 2 * FEWEST_READINGS
             if is_code or (analogue and (brief or value < 0 <= low[k])):
                 known[side, j] = value
+    # A logger has one code for all its sensors.
+    for value in np.unique(known[0, known[0] <= _HIGHEST_SHARED]):
+        is_positive = np.fmin.reduce(np.where(value == X, np.nan, X)) >= 0
+        known[0, np.isnan(known[0]) & is_positive] = value
 
 
 def find_angles(X: Array, unbroken: Array) -> Array:

@@ -128,9 +128,8 @@ class Pipeline:
         )
         # A fit to few rows knows them too well to teach the repairer anything.
         stride, unread = int(len(X) > LONGEST_INTAKE), np.empty((2, *X.shape))
-        _repair.repair(
-            *self.repairer, first, stride, X, opinions.expected, opinions.excess, *unread
-        )
+        _, expected, _, excess = opinions
+        _repair.repair(*self.repairer, first, stride, X, expected, expected, excess, *unread)
         if stride:
             _repair.solve(self.repairer, 0, len(X))
 
@@ -173,7 +172,9 @@ class Pipeline:
         lately, stride = expected, self.repair_stride * learning
         if self.peers is not None:
             consult(*self.peers[:3], usable, lately := np.empty(X.shape))
-        _repair.repair(*self.repairer, first, stride, usable, lately, excess, filled, cleaned)
+        _repair.repair(
+            *self.repairer, first, stride, usable, lately, expected, excess, filled, cleaned
+        )
         np.subtract(X, expected, residual)
         if not learner.features.plain:
             learner.features.finish(usable, forecast, cells)
@@ -332,7 +333,9 @@ class Pipeline:
         before = self.policy.state[0]["start"] if self.in_episode else self.position
         before = min(before, self.position - delay)
         self.learner.trusted = False
-        lesson = self.learner.refit(self.learner.memory, self.habits, before)
+        lesson = self.learner.refit(memory := self.learner.memory, self.habits, before)
+        held = memory.rows[: memory.count], memory.missing[: memory.count]
+        _repair.forget_sentinels(self.repairer, self.habits[SENTINELS], *held)
         self.feed["step_s"] = usual_step(lesson.positions, lesson.seconds) or np.nan
         self._note_fit()
 
@@ -342,9 +345,9 @@ class Pipeline:
 
     def branch(self, *, follows: bool) -> Self:
         """A copy for judging only, which shares what judging leaves alone."""
-        shared = [self.learner.features.tracker, self.repairer.equations]
-        if self.fitted >= self.n_learnt:  # A fit erases new sentinels from the memory.
-            shared.append(self.learner.memory)
+        shared = [self.learner.features.tracker]
+        if self.fitted >= self.n_learnt:  # A fit erases new sentinels from these.
+            shared += self.learner.memory, self.repairer.equations
         other = copy.deepcopy(self, {id(part): part for part in shared})
         if other.fitted < other.n_learnt:
             other.refit()

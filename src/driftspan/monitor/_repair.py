@@ -20,6 +20,8 @@ _FAST_RATE, _SLOW_RATE, _ERROR_RATE = 0.3, 0.05, 0.02
 # of the anchors, and pretends to see no reading for this many rows.
 _LONGEST = (1, 5, 31)
 _MEMORY_ROWS = 2000.0
+# After a gap this long, the short-memory model knows only its own estimates, and drifts away.
+_STALE_ROWS = 1500
 _PRIOR_ROWS = (2, 4, 20)  # The ridge. The rows of one rehearsal are much alike.
 
 
@@ -74,6 +76,16 @@ def new_repairer(n: int) -> Repairer:
     )
 
 
+def forget_sentinels(repairer: Repairer, sentinels: Array, rows: Array, missing: Array) -> None:
+    """Begin anew with each sensor whose sentinel has passed for a reading."""
+    run = Running(*repairer.running)
+    for j in np.flatnonzero((sentinels == [run.lowest, run.highest]).any(axis=0)):
+        for array, blank in zip(repairer, new_repairer(1), strict=True):
+            array[..., j] = blank[..., 0]
+        readings = rows[~missing[:, j], j]
+        run.lowest[j], run.highest[j] = readings.min(initial=np.inf), readings.max(initial=-np.inf)
+
+
 def solve(repairer: Repairer, n_rows: int, age: int) -> None:
     """Set the weights, and fade the equations by the `n_rows` since this was last done."""
     equations = repairer.equations.transpose(0, 3, 1, 2)
@@ -97,11 +109,15 @@ def repair(
     stride: int,
     X: Array,
     opinion: Array,
+    long_run: Array,
     excess: Array,
     filled: Array,
     cleaned: Array,
 ) -> None:
-    """Fill the NaN cells of X; in `cleaned`, also replace spikes. Train on 1 row in `stride`."""
+    """Fill the NaN cells of X; in `cleaned`, also replace spikes. Train on 1 row in `stride`.
+
+    `opinion` has the values that the peers lead one to expect of late, and `long_run` over all.
+    """
     a, n = anchors[0], X.shape[1]
     anchor = Anchor(a[0], a[1], a[2], a[3], a[4], a[5])
     run = Running(stack[0], stack[1], stack[2], stack[3])
@@ -126,6 +142,9 @@ def repair(
                 _train(weights[kind], equations[kind], s)
         if n_unusable:
             _predict(anchor, run, weights, a, s)
+            for j in range(n):
+                if run.age[j] >= _STALE_ROWS and not math.isnan(long_run[t, j]):
+                    s.guess[j] = min(max(long_run[t, j], run.lowest[j]), run.highest[j])
         _move_anchor(anchor, run, out, s.expected, weights[-1, _N_TERMS])
         for j in range(n):
             value, kept, guess = x[j], out[j], s.guess[j]
