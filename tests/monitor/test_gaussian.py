@@ -11,7 +11,7 @@ def test_hidden_and_suspect_cells_are_integrated_out(missing):
     rng, n, suspects = np.random.default_rng(0), 11, [2, 8]
     mixing = rng.standard_normal((3, n))
     covariance = mixing.T @ mixing + 0.1 * np.eye(n)
-    x = rng.multivariate_normal(np.zeros(n), covariance)
+    x = rng.multivariate_normal(np.zeros(n), covariance, method="cholesky")
     x[suspects] += [9, -6]
     x[missing] = 0
     precision = padded(np.linalg.inv(covariance))

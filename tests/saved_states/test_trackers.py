@@ -61,7 +61,8 @@ def test_column_names_are_kept():
 def test_a_warm_up_goes_on(name, seen):
     tracker, X = released(name)[0], table()
     fresh = type(tracker)(**tracker.get_params())
-    np.testing.assert_array_equal(tracker.track(X[seen:]).score, fresh.track(X).score[seen:])
+    # The saved rows were made on a processor that may round differently.
+    np.testing.assert_allclose(tracker.track(X[seen:]).score, fresh.track(X).score[seen:], 1e-8)
 
 
 def test_an_unused_tracker_starts():
