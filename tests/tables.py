@@ -8,9 +8,9 @@ from driftspan.datasets import make_stream
 SENSORS = [f"s{j}" for j in range(8)]
 
 
-def sample(rows=400, seed=0, **troubles):
+def sample(rows=400, seed=0, spikes=0.01, **troubles):
     """A frame with a time column and eight sensors."""
-    values = make_stream(rows, 8, 2, outlier_cells=0.01, random_state=seed, **troubles).X.round(4)
+    values = make_stream(rows, 8, 2, outlier_cells=spikes, random_state=seed, **troubles).X.round(4)
     times = np.datetime64("2024-03-01T00:00") + np.arange(rows)
     return pl.DataFrame({"time": times.astype(str), **dict(zip(SENSORS, values.T, strict=True))})
 

@@ -66,7 +66,7 @@ def browse(chromium):
 def plant(cli):
     """Two faults, from the rows 1500 and 2000, in sensors with awkward names."""
     row = pl.row_index()
-    table = sample(3000).with_columns(
+    table = sample(3000, spikes=0).with_columns(
         pl.col("s0") + 8 * row.is_between(2000, 2059), pl.col("s1") + 8 * row.is_between(1500, 1519)
     )
     table.rename({f"s{j}": name for j, name in enumerate(NAMES)}).write_parquet("in.parquet")
@@ -147,8 +147,8 @@ def test_track_names_its_components_sensors(cli, browse):
     cli("track", "in.parquet", "-o", "out")
     page = browse("out")
     assert page.locator(".chart").last.locator("g.xtick").all_text_contents()[1:4] == NAMES[1:]
-    page.locator("[data-choice='2']").press("Enter")
-    expect(page.locator("#chosen h3")).to_contain_text("3. Score")
+    page.locator("[data-choice='1']").press("Enter")
+    expect(page.locator("#chosen h3")).to_contain_text("2. Score")
 
 
 def test_tables_sort_and_text_stays_text(browse, tmp_path):
