@@ -135,6 +135,13 @@ def _detection(sets: Sets) -> Table:
     return table
 
 
+def _learning_and_trained(X: Array | pd.DataFrame, n: int) -> tuple[MonitorResult, MonitorResult]:
+    """The verdicts on the rest, after the first n rows have been streamed, or fitted."""
+    learning, trained = ds.Monitor(), ds.Monitor().fit(X[:n]).freeze()
+    learning.track(X[:n])
+    return learning.track(X[n:]), trained.track(X[n:])
+
+
 def _sound_data() -> Table:
     table = Table(
         "Sound data",
@@ -160,9 +167,7 @@ def _sound_data() -> Table:
             mode = np.repeat(np.arange(n) % 3, rng.integers(100, 500, n))[:n]
             X += modes * rng.normal(size=(3, 10))[mode]
             rows = pd.DataFrame(X, pd.date_range("2024-01-01", periods=n, freq="5min"))
-            learning, trained = ds.Monitor(), ds.Monitor().fit(rows[:6000]).freeze()
-            learning.track(rows[:6000])
-            results = learning.track(rows[6000:]), trained.track(rows[6000:])
+            results = _learning_and_trained(rows, 6000)
             outcomes.append([(result.alarm.mean(), len(result.events)) for result in results])
         cells: list[object] = []
         for rates, events in np.transpose(outcomes, (1, 2, 0)):
@@ -187,9 +192,7 @@ def _seldom_running() -> Table:
             causes = lfilter([np.sqrt(0.19)], [1, -0.9], rng.normal(size=(len(runs), 2)), axis=0)
             X = runs[:, None] * (rng.uniform(5, 15, 8) + causes @ rng.normal(size=(2, 8)))
             X += rng.normal(0, 0.1, X.shape)
-            learning, trained = ds.Monitor(), ds.Monitor().fit(X[:n]).freeze()
-            learning.track(X[:n])
-            results = learning.track(X[n:]), trained.track(X[n:])
+            results = _learning_and_trained(X, n)
             outcomes.append([(r.alarm[runs[n:]].mean(), len(r.events)) for r in results])
         cells: list[object] = []
         for rates, events in np.transpose(outcomes, (1, 2, 0)):
